@@ -1,0 +1,73 @@
+"""One error format for the suite: `program: cannot action object: cause`."""
+
+import os
+
+BUSY = 75
+TIMED_OUT = 124
+
+program = "periodic-tools"
+
+
+class Failure(Exception):
+    """Something that a user or the system caused. It is shown as one line."""
+
+    def __init__(self, message: str, status: int = 1) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+def cannot(action: str, subject: str, error: OSError, status: int = 1) -> Failure:
+    return Failure(f"cannot {action} {subject}: {error.strerror or error}", status)
+
+
+class attempt:
+    """A context in which an OSError becomes a Failure that names the action and its object."""
+
+    def __init__(self, action: str, subject: str) -> None:
+        self.action, self.subject = action, subject
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
+        if isinstance(error, OSError):
+            raise cannot(self.action, self.subject, error) from error
+
+
+def printable(text: str) -> str:
+    """The text on one line, with control characters and stray bytes escaped."""
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() else repr(os.fsencode(c))[2:-1] for c in text)
+
+
+def error_line(message: object) -> bytes:
+    return os.fsencode(f"{program}: {printable(str(message))}\n")
+
+
+def write_all(fd: int, data: bytes) -> None:
+    view = memoryview(data)
+    while view:
+        try:
+            view = view[os.write(fd, view) :]
+        except BlockingIOError:  # another process made our shared output non-blocking
+            import select
+
+            select.select([], [fd], [])
+
+
+def copy_range(source: int, start: int, end: int, target: int) -> None:
+    for offset in range(start, end, 1 << 20):
+        write_all(target, os.pread(source, min(1 << 20, end - offset), offset))
+
+
+def tell(data: bytes) -> None:
+    """Write to stderr. A broken stderr must not stop the work."""
+    try:
+        write_all(2, data)
+    except OSError:
+        pass
+
+
+def warn(message: object) -> None:
+    tell(error_line(message))

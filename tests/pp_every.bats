@@ -1,0 +1,103 @@
+#!/usr/bin/env bats
+# shellcheck disable=SC2016,SC2154,SC2030,SC2031
+load helpers
+
+@test "read, write, read" {
+	key=$(date +%Y%m%d)
+	quietly 0 pp_every read day new/folder/k
+	same "$output" "$key ok"
+	quietly 0 pp_every write "$key" new/folder/k
+	cmp new/folder/k <(echo "$key,periodic_v1")
+	same "$(ls -A new/folder)" k
+	same "$(pp_every read Daily new/folder/k)" "$key notyet"
+	same "$(pp_every --at now read day new/folder/k)" "$key notyet"
+	same "$(pp_every --json read day new/folder/k | json 'd["due"]')" False
+}
+
+@test "each frequency has its key" {
+	for pair in hour:20270102T15+0000 day:20270102 Weekly:2026w53 month:202701 quarter:2027q1 yearly:2027; do
+		same "$(pp_every --at '2027-01-02 15:30' read "${pair%:*}" k)" "${pair#*:} ok"
+	done
+	refuses 1 "unknown frequency 'fortnight'" pp_every read fortnight k
+}
+
+@test "the repeated hour is a period of its own" {
+	export TZ=America/New_York
+	pp_every --at 2027-11-07T01:30-04:00 run hour k true
+	same "$(pp_every --at 2027-11-07T01:45-04:00 next hour k)" 2027-11-07T01:00:00-05:00
+	same "$(pp_every --at 2027-11-07T01:30-05:00 read hour k)" "20271107T01-0500 ok"
+}
+
+@test "--at reads what people type, and refuses what has two readings" {
+	for date in 2027-03-14 20270314 2027/03/14 14.03.2027 3/14/2027 '14 March 2027' 'Mar 14, 2027 3pm' @1805000000 \
+		'Sun, 14 Mar 2027 10:00:00 +0000' '2027-03-15 01:00 UTC+3'; do
+		same "$(pp_every --at "$date" read day k)" "20270314 ok"
+	done
+	same "$(pp_every --at yesterday read day k)" "$(date -d yesterday +%Y%m%d) ok"
+	refuses 1 "ambiguous; write 2027-03-04 or 2027-04-03" pp_every --at 03/04/2027 read day k
+	refuses 1 "unknown zone" pp_every --at '2027-03-14 10:00 IST' read day k
+	for date in soon 2027-02-30 '' 202703; do refuses 1 "cannot read the date" pp_every --at "$date" read day k; done
+}
+
+@test "write refuses the usual slips" {
+	refuses 1 "the key is empty" pp_every write '' k
+	refuses 1 "is a frequency" pp_every write daily k
+	refuses 1 "pass the first word" pp_every write '20270102 ok' k
+	refuses 1 "pass the first word" pp_every write 20270102 ok k
+	[ ! -e k ]
+}
+
+@test "write follows a link and replaces no special file" {
+	ln -s real link
+	pp_every write 1 link
+	same "$(cat real)" 1,periodic_v1
+	mkfifo fifo
+	refuses 1 "not a regular file" pp_every write 1 fifo
+}
+
+@test "a damaged marker is due; one saved by an editor is not" {
+	for text in '' 2027 20270102 20270102,periodic_v '\0\0\0\0' '20280102,periodic_v1\n' '\xff\xfe'; do
+		printf %b "$text" >k
+		same "$(pp_every --at 2027-01-02 read day k)" "20270102 ok"
+	done
+	printf '\xef\xbb\xbf20270102,periodic_v1\r\n\r\n' >k
+	same "$(pp_every --at 2027-01-02 read day k)" "20270102 notyet"
+}
+
+@test "a marker that cannot be read is an error" {
+	touch k
+	chmod 0 k
+	refuses 1 "cannot read k: Permission denied" as_user pp_every read day k
+	refuses 1 "Is a directory" pp_every read day tmp
+}
+
+@test "run records only a success" {
+	quietly 3 pp_every run day k sh -c 'echo failed >>ran; exit 3'
+	echo ok | pp_every run day k sh -c 'cat >>ran'
+	quietly 0 pp_every run day k sh -c 'echo again >>ran'
+	same "$(words ran)" "failed ok"
+}
+
+@test "run does not start work that it could not record" {
+	mkdir -m 555 frozen
+	refuses 1 "not writable" as_user pp_every run day frozen/k touch ran
+	[ ! -e ran ]
+}
+
+@test "run is 75 while it is running" {
+	start pp_every run day k sh -c "$HOLD"
+	ready
+	refuses 75 "already being run by pid $pid" pp_every run day k true
+}
+
+@test "fifty at once run the command once" {
+	seq 50 | xargs -P 50 -I{} sh -c 'pp_every run day k sh -c "echo x >>ran; sleep 0.2" 2>/dev/null; echo $? >>statuses'
+	same "$(cat ran)" x
+	same "$(grep -cxE '0|75' statuses)" 50
+}
+
+@test "next is now while due, then the start of the next period" {
+	same "$(pp_every --at '2027-01-02 10:00' next week k)" 2027-01-02T10:00:00+00:00
+	pp_every write 2026w53 k
+	same "$(pp_every --at '2027-01-02 10:00' next week k)" 2027-01-04T00:00:00+00:00
+}
