@@ -1,0 +1,4 @@
+#!/bin/sh -eu
+mkdir -p "$BACKUPS"
+tar -czf "$ARCHIVE.new" -C "$SOURCE" .
+mv "$ARCHIVE.new" "$ARCHIVE"

@@ -1,0 +1,3 @@
+#!/bin/sh -eu
+tar -dzf "$ARCHIVE" -C "$SOURCE"
+echo "$ARCHIVE matches $SOURCE"

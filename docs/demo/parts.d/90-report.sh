@@ -1,0 +1,2 @@
+#!/bin/sh -eu
+sha256sum "$BACKUPS"/man-*.tar.gz | tee state/report.txt

@@ -1,0 +1,150 @@
+"""Real bash sources the config. This starts it and reads what the config left behind.
+
+The report from bridge.bash is NUL-separated: name, key and value for each element of each
+PERIODIC_ variable; three empty fields; the umask and working folder; shell code that
+restores the config's functions and variables for hooks; the environment; an empty field.
+"""
+
+from __future__ import annotations
+
+import _signal
+import os
+
+from periodic_tools.core import errors
+from periodic_tools.core.errors import Failure, attempt
+from periodic_tools.core.lock import move_up
+from periodic_tools.core.process import describe_exit, find_bash, parse_environment, spawn
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from periodic_tools.core.loop import Loop
+    from periodic_tools.core.process import Environment
+
+_LARGEST_CONFIG = 1 << 20
+_BOM = b"\xef\xbb\xbf"
+_ALREADY_REPORTED = 111
+
+
+class Config:
+    """What a config set. Without a config, what the environment says."""
+
+    def __init__(self, environment: Environment) -> None:
+        self.path: str | None = None
+        self.environment = environment
+        self.shell_state = b""
+        self.variables = {
+            os.fsdecode(name): {"0": os.fsdecode(value)}
+            for name, value in environment.items()
+            if name.startswith(b"PERIODIC_")
+        }
+
+    def hand_down(self) -> None:
+        """Take on what parts must inherit from the config's shell."""
+
+    def close(self) -> None:
+        pass
+
+
+class SourcedConfig(Config):
+    def __init__(self, path: str, called_as: str, environment: Environment, now: float, loop: Loop, stdout: int):
+        super().__init__(environment)
+        self.path, self._loop = path, loop
+        self._code: int | None = None
+        self._report = bytearray()
+        self._reader, writer = os.pipe()
+        hold, self._holder = os.pipe()
+        passed = [move_up(writer), move_up(hold), *_copy_if_needed(path)]
+        source = f"/proc/self/fd/{passed[2]}" if passed[2:] else path
+        with open(os.path.join(os.path.dirname(__file__), "bridge.bash"), "rb") as file:
+            script = os.fsdecode(file.read())
+        argv = ["bash", "-c", script, called_as, path, source, str(passed[0]), str(passed[1]), str(int(now))]
+        null = os.open(os.devnull, os.O_RDONLY)
+        self._pid = spawn(
+            argv, environment, {0: null, 1: stdout} | {fd: fd for fd in passed}, program=find_bash(environment)
+        )
+        for fd in (null, *passed):
+            os.close(fd)
+        loop.on_exit(self._pid, self._exited)
+        loop.watch(self._reader, self._read)
+
+    def load(self) -> bool:
+        """Wait for the config. False if it ended the run with `exit 0`."""
+        while self._code is None:
+            if self._report.endswith(b"\0\0") and self._parse():
+                return True
+            self._loop.wait()
+        if self._code == _ALREADY_REPORTED:
+            os._exit(1)
+        if self._code:
+            raise Failure(f"cannot load {self.path}: bash ended with {describe_exit(self._code)}")
+        return False
+
+    def hand_down(self) -> None:
+        import resource
+
+        os.umask(int(self._umask, 8))
+        if self._folder:
+            with attempt("enter", os.fsdecode(self._folder)):
+                if self._folder != os.getcwdb():  # we may stand in a folder that we could not enter
+                    os.chdir(self._folder)
+        for kind in range(16):  # RLIM_NLIMITS
+            resource.setrlimit(kind, resource.prlimit(self._pid, kind))
+
+    def close(self) -> None:
+        os.close(self._holder)
+        timer = self._loop.after(60, self._give_up)
+        while self._code is None:
+            self._loop.wait()
+        timer.cancel()
+
+    def _give_up(self) -> None:
+        errors.warn(f"ended the EXIT trap of {self.path}: still running after 1m")
+        os.kill(self._pid, _signal.SIGKILL)
+
+    def _exited(self, code: int) -> None:
+        self._code = code
+
+    def _read(self) -> None:
+        if data := os.read(self._reader, 1 << 16):
+            self._report += data
+        else:
+            self._loop.unwatch(self._reader)
+
+    def _parse(self) -> bool:
+        fields = bytes(self._report).split(b"\0")
+        end = next((at for at in range(0, len(fields), 3) if not fields[at]), len(fields))
+        if len(fields) < end + 8:
+            return False
+        self.variables = {}
+        for at in range(0, end, 3):
+            name, key, value = map(os.fsdecode, fields[at : at + 3])
+            self.variables.setdefault(name, {})[key] = value
+        self._umask, _, self._folder = fields[end + 3].removesuffix(b"\n").partition(b"\n")
+        self.shell_state = fields[end + 4]
+        exported = parse_environment(b"\0".join(fields[end + 5 :]))
+        for own in (b"_", b"SHLVL"):  # bash sets these for itself
+            exported.pop(own, None)
+            if own in self.environment:
+                exported[own] = self.environment[own]
+        self.environment = exported
+        return True
+
+
+def _copy_if_needed(path: str) -> list[int]:
+    """A descriptor for bash to source instead, if the file is a pipe or starts with a BOM."""
+    with attempt("read", path), open(path, "rb") as file:
+        text = file.read(_LARGEST_CONFIG + 1)
+    if len(text) > _LARGEST_CONFIG:
+        raise Failure(f"cannot read {path}: a config may be 1 MiB at most")
+    if b"\0" in text:
+        raise Failure(f"cannot read {path}: it is binary or UTF-16; save it as UTF-8")
+    if (at := text.find(b"\r\n")) >= 0:
+        line = text.count(b"\n", 0, at) + 1
+        raise Failure(f"{path}: line {line}: CRLF (Windows) line ends; fix them with: sed -i 's/\\r$//' {path}")
+    if os.path.isfile(path) and not text.startswith(_BOM):
+        return []
+    if text.startswith(_BOM) and b"BASH_SOURCE" in text:
+        raise Failure(f"{path}: line 1: it starts with a byte-order mark; save it as UTF-8 without a BOM")
+    copy = move_up(os.memfd_create("periodic.conf"))
+    errors.write_all(copy, text.removeprefix(_BOM))
+    return [copy]

@@ -1,0 +1,244 @@
+#!/usr/bin/env bats
+# shellcheck disable=SC2016,SC2154,SC2030,SC2031
+load helpers
+
+setup() {
+	common_setup
+	echo 'PERIODIC_DIRS=(d)' >conf
+}
+
+field() { periodic --status --json "${@:2}" conf | json "' '.join(str(p['$1']) for p in d['parts'])"; }
+
+@test "--status shows done, failed and blocked, with the tail and the log" {
+	part d/a.sh
+	part d/b.sh 'echo no route to host; [ -e fixed ]'
+	part d/c.sh
+	same "$(field state)" "due due due"
+	[ ! -e times ]
+	run -1 periodic conf
+	quietly 1 periodic --status conf
+	has "$output" $'\n  no route to host\nlog: '"$T/log/periodic_"
+	same "$(field state)" "done failed blocked"
+	same "$(field state -k)" "done failed due"
+	touch fixed
+	periodic conf
+	quietly 0 periodic --status conf
+	same "$(field history)" "+ x+ +"
+	same "$(field next_due | cut -d' ' -f1)" "$(date -d tomorrow +%F)T00:00:00+00:00"
+}
+
+@test "--status works during a run, and notices a run that died" {
+	part d/a.sh "echo so far; $HOLD"
+	start periodic conf
+	ready
+	same "$(field state)" running
+	kill -9 "$pid"
+	touch go
+	eventually no_survivors
+	quietly 1 periodic --status conf
+	has "$output" $'(periodic died while it ran)\n  so far'
+	periodic conf
+	same "$(field history)" x+
+}
+
+@test "history is bounded, keeps the last success, and never decides what is due" {
+	part d/a.sh '[ ! -e broken ]'
+	periodic conf
+	success=$(field last_success)
+	touch broken
+	for _ in {1..40}; do periodic --force a.sh conf 2>/dev/null || true; done
+	same "$(field history) $(field last_success)" "xxxxxxxxxxxxxx $success"
+	(($(cat times/.periodic/history/* | wc -c) < 5000))
+	rm broken
+	periodic conf
+	rm times/per*
+	same "$(field state)" due
+	echo $'junk\n\n+\tbroken' | tee times/.periodic/history/*
+	quietly 0 periodic --status conf
+	quietly 0 periodic conf
+}
+
+@test "--status fits 80 columns with long paths" {
+	folder=$(printf 'long-folder-name/%.0s' {1..8})d
+	part "$folder/10-$(printf 'very-%.0s' {1..15})long.sh"
+	echo "PERIODIC_DIRS=($folder)" >conf
+	periodic conf
+	terminal
+	keys 'periodic --status conf; echo finished=$?' Enter
+	eventually shows finished=0
+	same "$(screen | grep -c .)" 6
+	screen | grep -E '^  10-.*\.\..*long\.sh  done .* \+$'
+}
+
+@test "--force, --only and --mark-done" {
+	for name in a b c; do part d/$name.sh; done
+	quietly 0 periodic --only 'b*' conf
+	quietly 0 periodic --mark-done d/c.sh conf
+	quietly 0 periodic conf
+	quietly 0 periodic --force '[ab].sh' --only a.sh --only c.sh conf
+	same "$(words ran)" "b a a"
+	for option in --force --only --mark-done; do refuses 1 "$option 'z*' matches no part" periodic $option 'z*' conf; done
+}
+
+@test "--dry-run -v gives a reason for every file" {
+	part d/a.sh
+	periodic conf
+	part d/b.sh
+	touch d/c.sh d/notes
+	ln -s nowhere d/e.sh
+	mkdir d/f.sh
+	same "$(periodic -nv conf | sed "s,$T/d/,,")" "skip a.sh (done for $(date +%Y%m%d))
+run  b.sh
+skip c.sh (not executable)
+skip e.sh (a broken link)
+skip f.sh (not a regular file)
+skip notes (its name does not count)"
+}
+
+@test "folders need no config, and a misleading name is refused" {
+	for name in apt b.sh c~ d.dpkg-old e.sh.bak '#f.sh' .g.sh; do part "cron.daily/$name"; done
+	part cron.weekly/w
+	refuses 1 "write cron.weekly:week" periodic cron.daily cron.weekly
+	quietly 0 periodic cron.daily cron.weekly:week
+	quietly 0 periodic "$T/cron.daily/" ./cron.weekly:weekly
+	same "$(words ran)" "apt b w"
+}
+
+@test "folders do not block each other, and a part never runs twice at once" {
+	unset PERIODIC_LOCKFILE
+	part one/a "$HOLD"
+	part two/b
+	mkdir three
+	ln -s ../one/a three/alias
+	ln -s one link
+	start periodic one
+	ready
+	quietly 0 periodic two
+	quietly 75 periodic one
+	for source in link one:week three; do refuses 75 "pid $pid" periodic $source; done
+	same "$(words ran)" "a b"
+}
+
+@test "agrees with run-parts" {
+	for name in 10-a 20_b Z x.y 'old~'; do script "d/$name" 'echo "${0##*/}" "$@" "$(umask)"'; done
+	script d/30-quiet true
+	script d/40-stderr 'echo complaint >&2'
+	touch d/not-executable
+	for options in --test --list '--list --reverse' '--test --regex=^[[:digit:]]+-|y$' '--report -u 027 -a one --arg=two'; do
+		# shellcheck disable=SC2086
+		run-parts $options d >theirs 2>theirs.err && periodic $options d >ours 2>ours.err
+		diff theirs ours
+		diff theirs.err ours.err
+	done
+	rm -r times
+	same "$(periodic -v d 2>&1 | cut -d: -f2)" "$(run-parts -v d 2>&1 | grep ^run-parts: | cut -d: -f2)"
+}
+
+@test "--keep-going runs the later parts and exits 1; --exit-on-error overrides it" {
+	part d/a.sh false
+	part d/b.sh
+	export PERIODIC_KEEP_GOING=yes
+	refuses 1 "FAIL $T/d/a.sh" periodic --exit-on-error conf
+	refuses 1 "FAIL $T/d/a.sh" periodic conf
+	same "$(words ran)" "a a b"
+}
+
+@test "PERIODIC_REGEX sets the name rule" {
+	part d/a.sh
+	part d/b.py
+	PERIODIC_REGEX='\.py$' periodic conf
+	same "$(cat ran)" b.py
+	PERIODIC_REGEX='(' refuses 1 "cannot use the regex" periodic conf
+}
+
+@test "a stage runs together, keeps output together, and finishes after a failure" {
+	part d/10-a.sh "echo a1; $HOLD; echo a2"
+	part d/10-b.sh "echo b1; until [ -e ready ]; do sleep 0.02; done; echo b2; exit 1"
+	part d/10-c.sh
+	part d/20-d.sh
+	start periodic -j 2 conf 2>err
+	eventually grep -rq FAIL log
+	touch go
+	exits 1
+	same "$(words <(sort ran)) $(ls log | wc -l)" "10-a 10-b 1"
+	has "$(cat log/*)" $'a1\na2\n'
+	has "$(cat log/*)" $'b1\nb2\n'
+	same "$(field state)" "done failed blocked blocked"
+}
+
+@test "the next prefix waits for the whole stage, and links to one script take turns" {
+	script d/10-a.sh 'mkdir busy && sleep 0.1 && rmdir busy && echo a >>ran'
+	ln -s 10-a.sh d/10-b.sh
+	part d/20-c.sh
+	PERIODIC_JOBS=8 quietly 0 periodic conf
+	same "$(words ran)" "a a 20-c"
+}
+
+@test "a timeout is a failure and leaves nothing running" {
+	part d/a.sh 'sleep 0.4'
+	part d/b.sh "$SPRAWL"
+	echo 'PERIODIC_TIMEOUT=200ms; declare -A PERIODIC_TIMEOUTS=([a.sh]=1m)' >>conf
+	refuses 1 "b.sh (timed out after 200ms)" periodic conf
+	no_survivors
+	same "$(field status)" "0 124"
+}
+
+@test "PERIODIC_NOT_BEFORE holds daily parts, but not forced, hourly or overdue ones" {
+	echo 'PERIODIC_DIRS=(d h:hour) PERIODIC_NOT_BEFORE=03:00' >conf
+	part d/a.sh
+	part h/h.sh
+	touch -d '2027-01-01 12:00' d/a.sh
+	for when in '02 00:10' '02 03:00' '03 02:59'; do NO_FAKE_STAT=1 at "2027-01-$when" periodic conf; done
+	same "$(words ran)" "h a h h"
+	same "$(at '2027-01-03 02:59' periodic --status --json conf | json 'd["parts"][0]["next_due"]')" 2027-01-03T03:00:00+00:00
+	at '2027-01-04 00:10' periodic conf
+	at '2027-01-05 00:10' periodic --force a.sh conf
+	same "$(words ran)" "h a h h a h a h"
+}
+
+@test "hooks see the config's functions and variables, and run only when something does" {
+	cat >>conf <<-'EOF'
+		secret="a'b"
+		note() { echo "$1 ${PP_PART##*/} $PP_STATUS $secret" >>hooks; test -f "$PP_LOG"; }
+		PERIODIC_ON_START='note start' PERIODIC_ON_SUCCESS='note success' PERIODIC_ON_FAILURE='note failure'
+	EOF
+	part d/a.sh '[ -e fixed ] || exit 4'
+	run -1 periodic conf
+	touch fixed
+	quietly 0 periodic conf
+	quietly 0 periodic conf
+	echo 'PERIODIC_DIRS+=(unmounted)' >>conf
+	run -0 periodic --force a.sh conf
+	same "$(tr '\n' , <hooks)" "start a.sh 0 a'b,failure a.sh 4 a'b,start a.sh 0 a'b,success a.sh 0 a'b,start a.sh 0 a'b,"
+	quietly 1 periodic --status conf
+	has "$output" "missing: the folder $T/unmounted"
+}
+
+@test "a hung or failing hook is reported and changes no marker" {
+	part d/a.sh
+	PERIODIC_HOOK_TIMEOUT=0.2 PERIODIC_ON_START='sleep 300' PERIODIC_ON_SUCCESS='exit 9' run -0 periodic conf
+	has "$output" "PERIODIC_ON_START was cut off"
+	has "$output" "PERIODIC_ON_SUCCESS failed: exit status 9"
+	same "$(field state)" "done"
+	no_survivors
+}
+
+@test "the metrics file passes promtool" {
+	script $'d/a"\\\n\xff.sh' true
+	part d/b.sh 'exit 3'
+	PERIODIC_METRICS_FILE=out/periodic.prom run -1 periodic conf
+	promtool check metrics <out/periodic.prom
+	has "$(cat out/periodic.prom)" "periodic_part_last_exit_status{frequency=\"day\",part=\"$T/d/b.sh\"} 3.0"
+	same "$(ls -A out)" periodic.prom
+}
+
+@test "PERIODIC_LOG_DAYS deletes periodic's old logs and nothing else" {
+	mkdir d log
+	touch -d '9 days ago' log/{periodic_20200101_000000.log{,.gz},periodic_notes.log,other.log}
+	touch -d '2 days ago' log/periodic_20200102_000000.log
+	periodic conf
+	[ -e log/periodic_20200101_000000.log ]
+	PERIODIC_LOG_DAYS=7 periodic conf
+	same "$(words <(LC_ALL=C ls -I "periodic_$(date +%Y)*" log))" \
+		"other.log periodic_20200101_000000.log.gz periodic_20200102_000000.log periodic_notes.log"
+}
