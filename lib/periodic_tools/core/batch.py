@@ -155,8 +155,11 @@ class Batch:
         if self.will_retry(job):
             self.put_back(job, now + backoff(self.retry_delay, job.attempts))
         else:
-            self._free(job)
-            self.settled.append(job)
+            self.settle(job)
+
+    def settle(self, job: Job) -> None:
+        self._free(job)
+        self.settled.append(job)
 
     def pause(self, paused: bool, now: float) -> None:
         self.paused, self._last_activity = paused, now

@@ -98,7 +98,7 @@ def _reserve_descriptors() -> list[int]:
 
 def _signal_members(tree: Tree, ending: _Ending, now: float) -> bool:
     """Returns whether any member is left to wait for."""
-    signals = [] if ending.warned else [_signal.SIGTERM, _signal.SIGCONT]
+    signals: list[int] = [] if ending.warned else [_signal.SIGTERM, _signal.SIGCONT]
     if now >= ending.kill_at:
         signals.append(_signal.SIGKILL)
     ending.warned = True  # only once: a later process may be the job's own clean-up

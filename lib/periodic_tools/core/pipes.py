@@ -1,0 +1,94 @@
+"""Reading jobs' output. A job ends when its process does, whoever still holds its pipes."""
+
+from __future__ import annotations
+
+import os
+
+from periodic_tools.core.errors import Failure
+from periodic_tools.core.process import spawn
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+    from periodic_tools.core.loop import Loop
+
+    Sink = Callable[[bytes], object]  # gets b"" at the end of the output, or of the job
+
+_LARGEST_PIPE = 1 << 20
+
+
+class Pipe:
+    __slots__ = ("reader", "sink", "writer")
+
+    def __init__(self, sink: Sink) -> None:
+        self.sink = sink
+        self.reader, self.writer = os.pipe()
+
+    def close_writer(self) -> None:
+        if self.writer >= 0:
+            os.close(self.writer)
+            self.writer = -1
+
+
+class Pipes:
+    def __init__(self, loop: Loop) -> None:
+        self._loop = loop
+        self._open: set[Pipe] = set()
+        self._strays: list[Pipe] = []  # a daemon holds these, after its job ended
+
+    def open(self, sink: Sink) -> Pipe:
+        pipe = Pipe(sink)
+        self._open.add(pipe)
+        self.resume(pipe)
+        return pipe
+
+    def pause(self, pipe: Pipe) -> None:
+        """The job blocks once the pipe is full."""
+        if pipe in self._open:
+            self._loop.unwatch(pipe.reader)
+
+    def resume(self, pipe: Pipe) -> None:
+        if pipe in self._open:
+            self._loop.watch(pipe.reader, lambda: self._read(pipe, 1 << 16))
+
+    def finish(self, pipe: Pipe) -> None:
+        """The job has ended, so all that it wrote is in the pipe now."""
+        pipe.close_writer()
+        if pipe in self._open:
+            os.set_blocking(pipe.reader, False)
+            if self._read(pipe, _LARGEST_PIPE):
+                self._read(pipe, 1 << 16)
+        if pipe in self._open:
+            pipe.sink(b"")
+            self._strays = [*filter(self._open.__contains__, self._strays), pipe]
+
+    def abandon_strays(self) -> None:
+        """Leave a cat behind for each, or the daemon would die of SIGPIPE at its next word."""
+        while self._strays:
+            if (pipe := self._strays.pop()) in self._open:
+                os.set_blocking(pipe.reader, True)
+                null = os.open(os.devnull, os.O_WRONLY)
+                try:
+                    spawn(["cat"], {}, {0: pipe.reader, 1: null, 2: null}, session=True)
+                except Failure:
+                    pass
+                os.close(null)
+                self._close(pipe)
+
+    def _read(self, pipe: Pipe, size: int) -> bool:
+        try:
+            data = os.read(pipe.reader, size)
+        except BlockingIOError:
+            return False
+        if data:
+            pipe.sink(data)
+        else:
+            self._close(pipe)
+        return bool(data)
+
+    def _close(self, pipe: Pipe) -> None:
+        self._loop.unwatch(pipe.reader)
+        self._open.remove(pipe)
+        os.close(pipe.reader)
+        pipe.sink(b"")

@@ -1,0 +1,67 @@
+"""Writes that may block, done in order on a thread so that they delay no timer."""
+
+from __future__ import annotations
+
+import _signal
+import _thread
+from _queue import SimpleQueue
+
+from periodic_tools.core.errors import Failure, write_all
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+    from periodic_tools.core.loop import Callback, Loop
+
+_OVERHEAD = 200  # roughly what a queued item costs besides its bytes
+
+
+def start_thread(work: Callback) -> None:
+    """The thread blocks every signal, so that they all reach the main one."""
+    mask = _signal.pthread_sigmask(_signal.SIG_BLOCK, _signal.valid_signals())
+    try:
+        _thread.start_new_thread(work, ())
+    except RuntimeError:
+        raise Failure("cannot start a thread: out of processes or memory") from None
+    finally:
+        _signal.pthread_sigmask(_signal.SIG_SETMASK, mask)
+
+
+class Writer:
+    def __init__(self, loop: Loop, on_error: Callable[[Exception], object], capacity: int = 1 << 20) -> None:
+        """The loop is woken whenever the writer catches up."""
+        self._loop, self._on_error, self._capacity = loop, on_error, capacity
+        self._queue: SimpleQueue[tuple[Callback, int]] = SimpleQueue()
+        self._submitted = self._completed = 0  # each has one writing thread
+        self._errors: list[Exception] = []
+        start_thread(self._work)
+
+    @property
+    def full(self) -> bool:
+        return self._submitted - self._completed > self._capacity
+
+    @property
+    def idle(self) -> bool:
+        """All is written, and every error has been reported."""
+        return self._submitted == self._completed and not self._errors
+
+    def submit(self, work: Callback, size: int = 0) -> None:
+        self._submitted += size + _OVERHEAD
+        self._queue.put((work, size + _OVERHEAD))
+
+    def write(self, fd: int, data: bytes) -> None:
+        self.submit(lambda: write_all(fd, data), len(data))
+
+    def _work(self) -> None:
+        while True:
+            work, size = self._queue.get()
+            try:
+                work()
+            except Exception as error:
+                self._errors.append(error)
+                self._loop.post(lambda: self._on_error(self._errors.pop(0)))
+            del work  # it may hold a temporary file open
+            self._completed += size
+            if self._queue.empty():
+                self._loop.post(bool)

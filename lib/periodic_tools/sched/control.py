@@ -1,0 +1,73 @@
+"""The control FIFO: plain lines, and abort records framed by the bytes 0x02 and 0x03."""
+
+from __future__ import annotations
+
+import os
+import stat
+
+from periodic_tools.core.cli import whole_number
+from periodic_tools.core.errors import Failure, attempt
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+    from periodic_tools.core.loop import Loop
+
+_LONGEST_LINE = 1 << 20
+
+
+def parse_command(line: bytes) -> tuple[str, list[bytes]]:
+    """The verb and its operands. A plain `abort` names one ID, which may hold spaces."""
+    line = line.removesuffix(b"\r")
+    if line.startswith(b"\x02") and line.endswith(b"\x03"):
+        if len(words := line[1:-1].split()) > 1 and words[0] == b"abort":
+            return "abort", words[1:]
+    else:
+        verb, _, operand = line.lstrip().partition(b" ")
+        if verb.lower() == b"abort" and operand:
+            return "abort", [operand]
+        if verb.lower() == b"jobs":
+            return "jobs", [b"%d" % whole_number(os.fsdecode(operand), "the N of 'jobs N'")]
+        if verb.lower() in (b"pause", b"resume") and not operand.strip():
+            return verb.lower().decode(), []
+    raise Failure(f"cannot obey '{os.fsdecode(line[:80])}'; write abort ID, jobs N, pause or resume")
+
+
+class Control:
+    def __init__(
+        self, path: str, loop: Loop, obey: Callable[[str, list[bytes]], object], warn: Callable[[str], object]
+    ) -> None:
+        self.path, self._obey, self._warn = os.path.abspath(path), obey, warn
+        self.created = not os.path.lexists(path)
+        with attempt("open", path):
+            if self.created:
+                os.mkfifo(path, 0o600)
+            if not stat.S_ISFIFO(os.stat(path).st_mode):
+                raise Failure(f"cannot use {path}: it is not a FIFO")
+            self._fd = os.open(path, os.O_RDWR | os.O_NONBLOCK)  # as a writer too, we never see its end
+        self._rest = b""
+        self._skipping = False
+        loop.watch(self._fd, self._read)
+
+    def remove(self) -> None:
+        try:
+            os.unlink(self.path)
+        except OSError:  # it is gone already, or the folder is not ours
+            return
+
+    def _read(self) -> None:
+        try:
+            *lines, self._rest = (self._rest + os.read(self._fd, 1 << 16)).split(b"\n")
+        except BlockingIOError:
+            return
+        if lines and self._skipping:
+            lines, self._skipping = lines[1:], False
+        if len(self._rest) > _LONGEST_LINE:
+            self._warn(f"{self.path}: a line may be 1 MiB at most")
+            self._rest, self._skipping = b"", True
+        for line in filter(bytes.strip, lines):
+            try:
+                self._obey(*parse_command(line))
+            except Failure as failure:
+                self._warn(f"{self.path}: {failure}")

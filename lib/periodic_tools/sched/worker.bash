@@ -1,0 +1,27 @@
+# One bash that forks a subshell for each job; launch.py is the other side.
+# A byte on $2 says that a request is in $3: the numbers of pp_sched's descriptors for the
+# job's mark, stdout and stderr, a count of variables, the variables, then the command.
+# The answer on $4 is the job's status. $5 holds the claim on the ID, and $6 is for the mark.
+# shellcheck shell=bash
+__pp_fds=$1/fd __pp_wake=$2 __pp_request=/proc/self/fd/$3 __pp_answer=$4
+__pp_private="$2<&- $3<&- $4>&- $5>&- $6<\"\$__pp_fds/\${__pp_fields[0]}\""
+if [[ $7 == raw ]]; then
+	exec {__pp_stderr}>&2
+	__pp_private+=" 2>&$__pp_stderr $__pp_stderr>&-"
+else
+	# shellcheck disable=SC2016
+	__pp_private+=' >"$__pp_fds/${__pp_fields[1]}" 2>"$__pp_fds/${__pp_fields[2]}"'
+fi
+eval "pp_sched_code() { :; $8
+}"
+set --
+exec 2>/dev/null # bash would announce each job that a signal ends
+
+eval 'while builtin read -r -n 1 -u "$__pp_wake" _; do
+	builtin mapfile -d "" -t __pp_fields <"$__pp_request"
+	(
+		builtin export "${__pp_fields[@]:4:__pp_fields[3]}"
+		"${__pp_fields[@]:4+__pp_fields[3]}"
+	) '"$__pp_private"'
+	builtin echo "$?" >&"$__pp_answer"
+done'
