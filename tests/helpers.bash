@@ -1,5 +1,5 @@
 # Shared by the bats files. Each test works in a folder of its own.
-# shellcheck shell=bash disable=SC2154,SC2034
+# shellcheck shell=bash disable=SC2034
 bats_require_minimum_version 1.5.0
 PROJECT=$(cd "$BATS_TEST_DIRNAME/.." && pwd)
 
@@ -110,5 +110,5 @@ fake_mail() {
 # An interactive bash on an 80-column terminal.
 terminal() { tmux -S "$T/tmux" -f /dev/null new-session -d -x 80 -y 40 "PS1='$ ' PATH='$PATH' bash --norc" 3>&-; }
 keys() { tmux -S "$T/tmux" send-keys "$@"; }
-screen() { tmux -S "$T/tmux" capture-pane -p "$@"; }
+screen() { tmux -S "$T/tmux" capture-pane -p; }
 shows() { has "$(screen)" "$1"; }

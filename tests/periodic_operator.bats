@@ -1,5 +1,4 @@
 #!/usr/bin/env bats
-# shellcheck disable=SC2016,SC2154,SC2030,SC2031
 load helpers
 
 setup() {
@@ -125,7 +124,6 @@ skip notes (its name does not count)"
 	script d/40-stderr 'echo complaint >&2'
 	touch d/not-executable
 	for options in --test --list '--list --reverse' '--test --regex=^[[:digit:]]+-|y$' '--report -u 027 -a one --arg=two'; do
-		# shellcheck disable=SC2086
 		run-parts $options d >theirs 2>theirs.err && periodic $options d >ours 2>ours.err
 		diff theirs ours
 		diff theirs.err ours.err

@@ -1,5 +1,4 @@
 #!/usr/bin/env bats
-# shellcheck disable=SC2016,SC2154,SC2030,SC2031
 load helpers
 
 @test "read, write, read" {

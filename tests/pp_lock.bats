@@ -1,5 +1,4 @@
 #!/usr/bin/env bats
-# shellcheck disable=SC2016,SC2154
 load helpers
 
 @test "passes on the command's status" {
@@ -13,7 +12,6 @@ load helpers
 @test "passes on stdin and the command's own flags, with or without options" {
 	same "$(echo in | pp_lock L cat -n)" "$(echo in | cat -n)"
 	for options in "" -n "-n --" "-w 1"; do
-		# shellcheck disable=SC2086
 		same "$(pp_lock $options L printf '%s,' --help -w '' -- $'\xff' {1..300})" "$(printf '%s,' --help -w '' -- $'\xff' {1..300})"
 	done
 	same "$(pp_lock L -- echo a)$(pp_lock L -c 'echo b')" ab
@@ -124,11 +122,11 @@ load helpers
 
 @test "any file can be the lock, and is left as it was" {
 	echo 1 >text
-	echo 1 >readonly
-	chmod 444 readonly
+	echo 1 >frozen
+	chmod 444 frozen
 	mkdir folder
-	for lock in text readonly folder; do quietly 75 as_user pp_lock "$lock" pp_lock -q "$lock" true; done
-	same "$(cat text readonly)" $'1\n1'
+	for lock in text frozen folder; do quietly 75 as_user pp_lock "$lock" pp_lock -q "$lock" true; done
+	same "$(cat text frozen)" $'1\n1'
 	script self '[ "$1" ] || exec pp_lock "$0" "$0" locked; echo "$1"'
 	same "$(./self)" locked
 }

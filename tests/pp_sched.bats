@@ -1,5 +1,4 @@
 #!/usr/bin/env bats
-# shellcheck disable=SC2016,SC2154,SC2030,SC2031,SC2317
 load helpers
 
 outcomes() { python3 -c 'import json; print(*sorted("{id}:{outcome}".format(**json.loads(x)) for x in open("report")))'; }

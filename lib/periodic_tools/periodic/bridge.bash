@@ -1,6 +1,6 @@
 # Sources a config, writes what it set to descriptor $3, then waits for $4 to close, so that
 # the config's EXIT trap and descriptors last as long as the run. bridge.py reads the report.
-# shellcheck shell=bash disable=SC2016
+# shellcheck shell=bash disable=SC2016,SC2317
 __pp_config=$1 __pp_source=$2 __pp_report=$3 __pp_hold=$4 __pp_now=$5
 set --
 

@@ -15,6 +15,12 @@ def usable_cpus() -> int:
     return min(cpus, -(-int(quota[0]) // int(quota[1]))) if quota and quota[0].isdigit() else cpus
 
 
+def raise_descriptor_limit() -> None:
+    """Only for a process that starts no job, since a job would inherit it."""
+    most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+
+
 def affordable_slots(wanted: int, descriptors_per_job: int) -> int:
     descriptors = resource.getrlimit(resource.RLIMIT_NOFILE)[0] - len(os.listdir("/proc/self/fd"))
     by_descriptors = (descriptors - _SPARE_DESCRIPTORS) // descriptors_per_job

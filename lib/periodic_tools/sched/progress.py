@@ -40,7 +40,9 @@ class Progress:
         def render() -> str:  # on the writer's thread, where the import delays no timeout
             from tqdm import tqdm
 
-            return tqdm.format_meter(settled, total or 0, elapsed, width(2) - 1, unit="job", postfix=remark, initial=skipped)
+            return tqdm.format_meter(
+                settled, total or 0, elapsed, width(2) - 1, unit="job", postfix=remark, initial=skipped
+            )
 
         self._output.draw_bar(render)
         self._timer = self._loop.after(0.2, self._draw)
