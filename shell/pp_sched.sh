@@ -140,7 +140,7 @@ _sch_send() { printf '%s\n' "$1" >&57 2>/dev/null || :; }
 
 # Skips to the answer that starts with this word, and leaves its rest in _sch_answer.
 _sch_await() {
-	while IFS= read -r _sch_answer <&58; do
+	while IFS= read -r -u 58 _sch_answer; do
 		case $_sch_answer in *"$1:"*) _sch_answer=${_sch_answer#*:} && return 0 ;; esac
 	done
 	return 1
@@ -245,8 +245,9 @@ _sch_signalled() {
 
 _sch_serve() {
 	local _sch_verb _sch_job _sch_detail _sch_status _sch_key _sch_names
+	[ -n "${JOB_DONE_CB-}${SCHED_DISPATCH_TICK_CB-}" ] || _sch_send plain
 	_sch_send ready
-	while [ -z "$_sch_signal" ] && IFS=' ' read -r _sch_verb _sch_job _sch_detail <&58 && [ -z "$_sch_signal" ]; do
+	while [ -z "$_sch_signal" ] && IFS=' ' read -r -u 58 _sch_verb _sch_job _sch_detail && [ -z "$_sch_signal" ]; do
 		case $_sch_verb in
 		start)
 			_sch_run_job "$@" &
@@ -269,7 +270,7 @@ _sch_serve() {
 		error) _sch_status= && { _sch_error "$_sch_detail" || :; } ;;
 		stop) _sch_finish "$_sch_job" ;;
 		esac
-		echo "$_sch_status"$'\nready' >&57 2>/dev/null || :
+		echo "$_sch_status"$'\nready' >&57 || :
 	done
 	_sch_finish "${_sch_signal:-1}"
 }

@@ -24,6 +24,7 @@ class Forks:
         self._everything = Tree(OWN_TAG)
         self._outer = {TAGS: os.environb.get(TAGS, b"")}
         self.tags = os.fsdecode(self._everything.variables(self._outer)[TAGS])
+        self._prepared: dict[Job, tuple[Tree, int]] = {}
         self._pids: dict[Job, int] = {}
         self._running: dict[int, Tree] = {}
         self._given_up: dict[int, Tree] = {}  # their own process has ended; what it started may not have
@@ -35,14 +36,15 @@ class Forks:
         """A callback's daemon may hold the FIFO open after the shell has died."""
         self._watch(pid, on_death)
 
-    def prepare(self) -> tuple[int, bytes]:
-        """For the next job: the descriptor that it opens as its mark, and the end of its tag."""
-        self._next = Tree()
-        self._mark = self._next.open_mark(self._next.variables(self._outer))
-        return self._mark, self._next.tag.partition(".")[2].encode()
+    def prepare(self, job: Job) -> tuple[int, bytes]:
+        """The descriptor that the job opens as its mark, and the end of its tag."""
+        tree = Tree()
+        mark = tree.open_mark(tree.variables(self._outer))
+        self._prepared[job] = tree, mark
+        return mark, tree.tag.partition(".")[2].encode()
 
     def started(self, job: Job, pid: int) -> None:
-        tree, mark = self._next, self._mark
+        tree, mark = self._prepared.pop(job)
         tree.rooted_at(pid)
         self._pids[job], self._running[pid] = pid, tree
         self._given_up.pop(pid, None)

@@ -158,6 +158,7 @@ class _Worker:
         fields = [b"%d\0%d\0%d\0%d" % (self._mark, stdout, stderr, len(variables))]
         fields += map(b"=".join, variables.items())
         os.ftruncate(self._request, os.pwrite(self._request, b"\0".join([*fields, *argv, b""]), 0))
+        os.lseek(self._request, 0, os.SEEK_SET)
         os.write(self._wake, b"\n")
         tree.parent = self._pid
         self._child = owner.supervisor.adopt(tree, self._pid, on_exit)

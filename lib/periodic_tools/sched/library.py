@@ -1,7 +1,7 @@
 """The engine behind pp_sched.sh. The shell forks and calls back; this decides.
 
 The IDs come on descriptor 3. We answer `hello:FD-FOLDER TAGS`, or `hello:` and an error.
-After that the shell gets one order at a time, and says `ready` when it has carried it out:
+After that the shell gets orders, and says `ready` when it has carried out each:
 
     start ID MARK NUMBER    fork the job          it reports: started PID [TIMEOUT]
     reap ID PID             collect its status    it reports: exited STATUS
@@ -9,6 +9,7 @@ After that the shell gets one order at a time, and says `ready` when it has carr
 
 At any time the shell may also send:
 
+    plain                   there is no done or tick callback, so orders may be sent ahead
     abort ID                from jobs_abort
     killing                 JOB_TERM_CB is one of ours, so we need not wait to be asked
     term VAR PID..., sweep  end those jobs, or all that any job left       answer killed:PIDS
@@ -49,6 +50,7 @@ from periodic_tools.sched.forks import Forks
 _FROM_SHELL, _IDS, _TO_SHELL = 4, 3, 1
 _ID_LETTERS = b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789_"
 _LONGEST_ID = 2020
+_MOST_UNANSWERED = 16
 _LARGEST = 10**18
 
 
@@ -101,8 +103,8 @@ class Engine:
             job_timeout=_number(per_job, "SCHED_JOB_TIMEOUT_S") if per_job else 0,
         )
         self._orders: deque[tuple[bytes, Job | None]] = deque()
-        self._current: Job | None = None  # the job that the shell is busy with
-        self._ready = self._killing = self._finishing = self._shell_gone = False
+        self._unanswered: deque[tuple[bytes, Job | None]] = deque([(b"hello", None)])
+        self._no_callbacks = self._killing = self._finishing = self._shell_gone = False
         self._wants_lists: bool | None = None
         self._rest = b""
         self._control = None
@@ -132,8 +134,7 @@ class Engine:
                 self._complain(
                     "stopped: no job started or finished in time" if idle else "stopped: the batch timed out"
                 )
-            if self._ready and not self._finishing:
-                self._give_order()
+            self._give_orders()
         if self._shell_gone and self._killing:
             self._forks.end(self._forks.running_pids(), bool)
         self._forks.await_endings()
@@ -143,23 +144,32 @@ class Engine:
             self._send_lists()
         return 0
 
-    def _give_order(self) -> None:
+    def _give_orders(self) -> None:
+        lines = []
+        while self._may_order() and (order := self._next_order()):
+            self._unanswered.append(order)
+            lines.append(order[0])
+        if lines:
+            self._send(b"\n".join(lines))
+
+    def _may_order(self) -> bool:
+        """An order that runs a callback must be answered first, since the callback may change what comes next."""
+        if not self._unanswered:
+            return not self._finishing
+        plain = self._no_callbacks and self._unanswered[-1][0].startswith((b"start", b"reap"))
+        return plain and len(self._unanswered) < _MOST_UNANSWERED and not self._finishing
+
+    def _next_order(self) -> tuple[bytes, Job | None] | None:
         batch = self._batch
-        if batch.stop_status is not None:  # jobs whose status we have not heard stay unfinished
-            self._orders = deque(order for order in self._orders if not order[0].startswith(b"reap"))
         if self._orders:
-            line, self._current = self._orders.popleft()
-        elif batch.stop_status is not None or (batch.empty and not self._has_upcoming()):
-            line = b"stop %d" % (batch.stop_status or 0)
-        elif batch.has_room and self._has_upcoming():
-            batch.add(Job(self._upcoming.popleft()))
-            self._current = job = batch.take(time.monotonic())
-            assert job
-            line = b"start %s %d %s" % (job.id, *self._forks.prepare())
-        else:
-            return
-        self._ready = False
-        self._send(line)
+            return self._orders.popleft()
+        if batch.stop_status is not None or (batch.empty and not self._has_upcoming()):
+            return b"stop %d" % (batch.stop_status or 0), None
+        if not (batch.has_room and self._has_upcoming()):
+            return None
+        batch.add(Job(self._upcoming.popleft()))
+        job = batch.take(time.monotonic())
+        return job and (b"start %s %d %s" % (job.id, *self._forks.prepare(job)), job)
 
     def _has_upcoming(self) -> bool:
         while self._upcoming and self._upcoming[0] in self._withdrawn:
@@ -176,12 +186,11 @@ class Engine:
             self._hear(words[0], words[1:])
 
     def _hear(self, verb: bytes, words: list[bytes]) -> None:
-        batch, job = self._batch, self._current
+        batch, job = self._batch, self._unanswered[0][1] if self._unanswered else None
         if verb == b"ready":
-            if job:
-                batch.release(job, time.monotonic())
-                batch.settled.clear()
-            self._ready, self._current = True, None
+            self._unanswered.popleft()
+        elif verb == b"plain":
+            self._no_callbacks = True
         elif verb == b"started" and job:
             self._started(job, int(words[0]), min(int(words[1][:4000]), _LARGEST) if words[1:] else None)
         elif verb == b"exited" and job:
@@ -205,7 +214,7 @@ class Engine:
             self._wants_lists = bool(words)
 
     def _started(self, job: Job, pid: int, timeout: int | None) -> None:
-        job.timeout, self._current = timeout, None
+        job.timeout = timeout
         self._outcomes[job.id] = UNFINISHED
         self._batch.started(job, time.monotonic())
         self._forks.started(job, pid)
@@ -215,12 +224,18 @@ class Engine:
     def _exited(self, job: Job, pid: int) -> None:
         if job in self._batch.running:
             self._batch.finish(job, 0, time.monotonic())  # this stops its clock; the status is yet to come
-            self._orders.append((b"reap %s %d" % (job.id, pid), job))
+            self._conclude(b"reap", job, pid)
+
+    def _conclude(self, verb: bytes, job: Job, pid: int) -> None:
+        """The slot is free at once, since this order goes out before any start."""
+        self._orders.append((b"%s %s %d" % (verb, job.id, pid), job))
+        self._batch.release(job, time.monotonic())
+        self._batch.settled.clear()
 
     def _give_up(self, verb: bytes, job: Job) -> None:
         self._outcomes[job.id] = job.outcome
         pid = self._forks.pid_of(job)
-        self._orders.append((b"%s %s %d" % (verb, job.id, pid), job))
+        self._conclude(verb, job, pid)
         if self._killing:
             self._forks.end([pid], bool)
 

@@ -3,25 +3,25 @@
 # job's mark, stdout and stderr, a count of variables, the variables, then the command.
 # The answer on $4 is the job's status. $5 holds the claim on the ID, and $6 is for the mark.
 # shellcheck shell=bash
-__pp_fds=$1/fd __pp_wake=$2 __pp_request=/proc/self/fd/$3 __pp_answer=$4
-__pp_private="$2<&- $3<&- $4>&- $5>&- $6<\"\$__pp_fds/\${__pp_fields[0]}\""
+__pp_fds=$1/fd __pp_wake=$2 __pp_request=$3
+__pp_private="$2<&- $3<&- $5>&- $6<\"\$__pp_fds/\${__pp_fields[0]}\""
 if [[ $7 == raw ]]; then
-	exec {__pp_stderr}>&2
-	__pp_private+=" 2>&$__pp_stderr $__pp_stderr>&-"
+	exec {__pp_stdout}>&1 {__pp_stderr}>&2
+	__pp_private+=" >&$__pp_stdout- 2>&$__pp_stderr-"
 else
 	# shellcheck disable=SC2016
 	__pp_private+=' >"$__pp_fds/${__pp_fields[1]}" 2>"$__pp_fds/${__pp_fields[2]}"'
 fi
 eval "pp_sched_code() { :; $8
 }"
+eval "exec >&$4- 2>/dev/null" # bash would announce each job that a signal ends
 set --
-exec 2>/dev/null # bash would announce each job that a signal ends
 
 eval 'while builtin read -r -n 1 -u "$__pp_wake" _; do
-	builtin mapfile -d "" -t __pp_fields <"$__pp_request"
+	builtin mapfile -d "" -t -u "$__pp_request" __pp_fields
 	(
 		builtin export "${__pp_fields[@]:4:__pp_fields[3]}"
 		"${__pp_fields[@]:4+__pp_fields[3]}"
 	) '"$__pp_private"'
-	builtin echo "$?" >&"$__pp_answer"
+	builtin echo "$?"
 done'
