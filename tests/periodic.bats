@@ -179,7 +179,7 @@ marker() { echo "times/per${2:-day}.${T//\//_}_${1//\//_}"; }
 @test "a broken config stops the run with file and line" {
 	part d/a.sh
 	printf 'PERIODIC_DIRS=(d)\nDEST=$(false)\nB=1\n' >conf
-	refuses 1 "$T/conf: line 2: DEST=\$(false) failed" periodic conf
+	refuses 1 "$T/conf: line 2: a command failed" periodic conf
 	printf 'PERIODIC_DIRS=(d)\nA="open\n' >conf
 	run -1 periodic conf
 	has "$output" "$T/conf: line 2"

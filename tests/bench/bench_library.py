@@ -22,6 +22,8 @@ def run():
     compare("pp_sched.sh, 2,000 empty jobs", batch(2000), "four bash loops", LOOPS, 3)
     compare("the same under ash", ["busybox", "ash", "-c", batch(2000)], "four bash loops", LOOPS, 3)
     compare("pp_sched.sh, 5 jobs", batch(5), "empty", EMPTY, 2.5, 50)
-    params = "for id in $ids; do job_set_params $id url=http://localhost/$id; done; SCHED_AUTO_PARAMS=1 JOB_DONE_CB=job;"
+    params = (
+        "for id in $ids; do job_set_params $id url=http://localhost/$id; done; SCHED_AUTO_PARAMS=1 JOB_DONE_CB=job;"
+    )
     for label, setup in (("", ""), (" with parameters and a callback", params)):
         row(f"pp_sched.sh, 20,000 jobs{label}, per job", per_job(20_000, setup), "at 2,000", per_job(2000, setup), 1)

@@ -14,5 +14,7 @@ def run():
     against_empty("pp_every run day k true", label=", done")
     against_empty("pp_lock -w 5 L true", None)
     compare("`pp_lock L true`", ["pp_lock", "L", "true"], "flock(1)", ["flock", "L", "true"], rounds=100)
-    script("read.sh", '#!/bin/bash\nread -r line <k; key=$(date +%Y%m%d); [ "$line" = "$key,periodic_v1" ]; echo $key\n')
+    script(
+        "read.sh", '#!/bin/bash\nread -r line <k; key=$(date +%Y%m%d); [ "$line" = "$key,periodic_v1" ]; echo $key\n'
+    )
     compare("`pp_every read day k`", ["pp_every", "read", "day", "k"], "bash", ["./read.sh"], rounds=100)

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from periodic_tools.core.loop import Callback, Timer
 
 GRACE = 5.0
+GRACE_AFTER_LOSS = 0.5  # of a database lock, which another host may be about to take
 _PATIENCE = 5.0  # after KILL: a process stuck in the kernel must not hang us too
 _RETRY = 0.02
 
@@ -44,6 +45,10 @@ class Killer:
         ending.callbacks.append(on_gone)
         self._sweep_in(0)
 
+    def close(self) -> None:
+        for fd in self._reserve:
+            os.close(fd)
+
     def _sweep_in(self, seconds: float) -> None:
         if self._timer:
             self._timer.cancel()
@@ -57,8 +62,7 @@ class Killer:
             self._pidfd = None
         if not self._endings:
             return
-        for fd in self._reserve:
-            os.close(fd)
+        self.close()
         find_members(list(self._endings))
         now = time.monotonic()
         gone = [tree for tree, ending in self._endings.items() if not _signal_members(tree, ending, now)]
@@ -86,10 +90,13 @@ class Killer:
 
 def end_tree_now(tree: Tree, grace: float = GRACE) -> None:
     """For a caller that has no loop of its own."""
-    loop, gone = Loop(), []
-    Killer(loop).end(tree, grace, lambda: gone.append(tree))
+    loop, gone = Loop(owns_process=False), []
+    killer = Killer(loop)
+    killer.end(tree, grace, lambda: gone.append(tree))
     while not gone:
         loop.wait()
+    loop.close()
+    killer.close()
 
 
 def _reserve_descriptors() -> list[int]:

@@ -101,7 +101,7 @@ class Loop:
         left = min(deadline - time.monotonic(), _LONGEST_POLL)
         # poll counts whole milliseconds and may overrun by 0.5 %: stop short, and sleep the rest.
         if 0 < left < 0.001:
-            time.sleep(left)
+            select.select([], [], [], left)
         ready = [(fd, self._watched[fd]) for fd, _ in self._poll.poll(max(0, int(left * 994)))]
         for fd, callback in ready:
             if self._watched.get(fd) is callback:

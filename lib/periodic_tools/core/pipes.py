@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from collections.abc import Callable
 
     from periodic_tools.core.loop import Loop
+    from periodic_tools.core.writer import Writer
 
     Sink = Callable[[bytes], object]  # gets b"" at the end of the output, or of the job
 
@@ -35,22 +36,27 @@ class Pipes:
     def __init__(self, loop: Loop) -> None:
         self._loop = loop
         self._open: set[Pipe] = set()
+        self._paused: dict[Pipe, Writer] = {}
         self._strays: list[Pipe] = []  # a daemon holds these, after its job ended
 
     def open(self, sink: Sink) -> Pipe:
         pipe = Pipe(sink)
         self._open.add(pipe)
-        self.resume(pipe)
+        self._watch(pipe)
         return pipe
 
-    def pause(self, pipe: Pipe) -> None:
-        """The job blocks once the pipe is full."""
-        if pipe in self._open:
-            self._loop.unwatch(pipe.reader)
+    def pause(self, pipe: Pipe, behind: Writer) -> None:
+        """Until the writer has room. The job blocks once its pipe is full."""
+        self._paused[pipe] = behind
+        self._loop.unwatch(pipe.reader)
 
-    def resume(self, pipe: Pipe) -> None:
-        if pipe in self._open:
-            self._loop.watch(pipe.reader, lambda: self._read(pipe, 1 << 16))
+    def resume_paused(self) -> None:
+        for pipe in [pipe for pipe, writer in self._paused.items() if not writer.full] if self._paused else ():
+            del self._paused[pipe]
+            self._watch(pipe)
+
+    def _watch(self, pipe: Pipe) -> None:
+        self._loop.watch(pipe.reader, lambda: self._read(pipe, 1 << 16))
 
     def finish(self, pipe: Pipe) -> None:
         """The job has ended, so all that it wrote is in the pipe now."""
@@ -90,5 +96,6 @@ class Pipes:
     def _close(self, pipe: Pipe) -> None:
         self._loop.unwatch(pipe.reader)
         self._open.remove(pipe)
+        self._paused.pop(pipe, None)
         os.close(pipe.reader)
         pipe.sink(b"")

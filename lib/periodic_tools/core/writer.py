@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 
     from periodic_tools.core.loop import Callback, Loop
 
+_CAPACITY = 1 << 20
 _OVERHEAD = 200  # roughly what a queued item costs besides its bytes
 
 
@@ -29,17 +30,21 @@ def start_thread(work: Callback) -> None:
 
 
 class Writer:
-    def __init__(self, loop: Loop, on_error: Callable[[Exception], object], capacity: int = 1 << 20) -> None:
+    def __init__(self, loop: Loop, on_error: Callable[[Exception], object]) -> None:
         """The loop is woken whenever the writer catches up."""
-        self._loop, self._on_error, self._capacity = loop, on_error, capacity
+        self._loop, self._on_error = loop, on_error
         self._queue: SimpleQueue[tuple[Callback, int]] = SimpleQueue()
         self._submitted = self._completed = 0  # each has one writing thread
         self._errors: list[Exception] = []
         start_thread(self._work)
 
     @property
+    def backlog(self) -> int:
+        return self._submitted - self._completed
+
+    @property
     def full(self) -> bool:
-        return self._submitted - self._completed > self._capacity
+        return self._submitted - self._completed > _CAPACITY
 
     @property
     def idle(self) -> bool:

@@ -22,8 +22,9 @@ __pp_failed() {
 	if [[ -z $3 ]]; then
 		set +e # `source` returned the status of a last line such as `[ -d x ] && A=1`
 	elif [[ $- == *e* ]] && ((BASH_SUBSHELL == 0)); then
-		builtin printf 'periodic: %s: line %s: %s failed with status %s\n' \
-			"${3/#"$__pp_source"/$__pp_config}" "$2" "${BASH_COMMAND%%$'\n'*}" "$1" >&2
+		# Not the command's text, which may hold a password.
+		builtin printf 'periodic: %s: line %s: a command failed with status %s\n' \
+			"${3/#"$__pp_source"/$__pp_config}" "$2" "$1" >&2
 		exit 111
 	fi
 }

@@ -9,6 +9,7 @@ import time
 from periodic_tools.core.batch import EXPIRED, UNFINISHED, Batch, Job
 from periodic_tools.core.duration import format_duration
 from periodic_tools.core.errors import BUSY, TIMED_OUT, Failure
+from periodic_tools.core.killer import GRACE, GRACE_AFTER_LOSS
 from periodic_tools.core.process import describe_exit, shell_status
 from periodic_tools.core.supervisor import Supervisor
 from periodic_tools.periodic.alerts import Alerts
@@ -170,7 +171,7 @@ class Run:
             return
         self.status, self._stop_reason = status, reason
         self._batch.stop(status, time.monotonic())
-        self.supervisor.end_all()
+        self.supervisor.end_all(GRACE_AFTER_LOSS if self.plan.store.lost else GRACE)
 
     def _take_on_settings(self) -> None:
         self.settings.config.hand_down()

@@ -7,8 +7,9 @@ import time
 
 from periodic_tools.core.batch import EXPIRED, FAILED, OK, Batch, Job
 from periodic_tools.core.errors import Failure
+from periodic_tools.core.killer import GRACE_AFTER_LOSS
 from periodic_tools.core.process import Shortage, shell_status
-from periodic_tools.sched.journal import FREE, SETTLED
+from periodic_tools.sched.journal import FREE, OUTLIVED, SETTLED
 from periodic_tools.sched.limits import affordable_slots
 
 TYPE_CHECKING = False
@@ -60,7 +61,7 @@ class Dispatcher:
                 continue
             if batch.empty and self._feed.exhausted:
                 return
-            self._output.resume_if_room()
+            self._output.pipes.resume_paused()
             self._loop.wait(0 if more_to_start else batch.next_deadline(can_start=self._can_start()))
             was_stopped = batch.stop_status is not None
             self._end(batch.expire(time.monotonic()))
@@ -119,7 +120,7 @@ class Dispatcher:
             self._launch(job)
         else:
             batch.put_back(job, time.monotonic() + _RECHECK)
-            if not self._settings.store and job.id not in self._announced:
+            if claim == OUTLIVED and job.id not in self._announced:
                 self._announced.add(job.id)
                 self._session.warn(f"job {os.fsdecode(job.id)} is still running from before; waiting for it to end")
 
@@ -135,7 +136,6 @@ class Dispatcher:
             )
         except Shortage as shortage:
             self.batch.put_back(job)
-            self._journal.conclude(job, succeeded=False, final=False)
             self._slow_down(shortage)
         except Failure as failure:
             self._session.warn(str(failure))
@@ -155,16 +155,18 @@ class Dispatcher:
         self._loop.after(_RECHECK, lambda: setattr(self, "_pausing", False))
 
     def _end(self, jobs: list[Job]) -> None:
+        grace = min(self._settings.grace, GRACE_AFTER_LOSS) if self._journal.lost else self._settings.grace
         for job in jobs:
             if job in self._children:
-                self._launcher.supervisor.end(self._children[job], self._settings.grace)
+                self._launcher.supervisor.end(self._children[job], grace)
 
     def _exited(self, job: Job, code: int) -> None:
         batch, child = self.batch, self._children.pop(job, None)
         batch.finish(job, shell_status(code), time.monotonic())
         final = job.outcome in (OK, FAILED, EXPIRED) and not batch.will_retry(job)
         try:
-            self._journal.conclude(job, job.outcome == OK, final)
+            if final:
+                self._journal.conclude(job)
         except Failure as failure:
             self._session.fail(failure)
         if not (final and self._on_done):
@@ -189,5 +191,6 @@ class Dispatcher:
             if self._output.ordered:
                 self._output.settle(job.order)
             self._session.results.add(job)
+            self._journal.release(job)
         if batch.closed:
             self._feed.abandon()

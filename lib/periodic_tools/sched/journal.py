@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from periodic_tools.core.batch import Job
     from periodic_tools.core.loop import Loop
 
-FREE, TAKEN, SETTLED = "free", "taken", "settled"
+FREE, TAKEN, OUTLIVED, SETTLED = "free", "taken", "outlived", "settled"
 _HEADER = b"pp_sched journal v1"
 
 
@@ -62,15 +62,23 @@ class Journal:
 
     claims: Claims | None = None
 
+    @property
+    def lost(self) -> bool:
+        """Whether other hosts will soon take over our running jobs."""
+        return False
+
     def done_among(self, ids: list[bytes]) -> set[bytes]:
         return set()
 
     def claim(self, job: Job) -> str:
-        """FREE: start it. TAKEN: ask again later. SETTLED: its outcome has been set."""
+        """FREE: start it. TAKEN or OUTLIVED (by a killed run's job): ask again. SETTLED: its outcome is set."""
         return FREE
 
-    def conclude(self, job: Job, succeeded: bool, final: bool) -> None:
-        """The claimed job's attempt is over, or never began."""
+    def conclude(self, job: Job) -> None:
+        """The job's last attempt has succeeded, failed or expired."""
+
+    def release(self, job: Job) -> None:
+        """The job is settled. If we had claimed it, others now may."""
 
     def close(self) -> None:
         pass
@@ -103,7 +111,7 @@ class FileJournal(JournalCopy):
             if self._whole:
                 os.ftruncate(self._fd, self._whole)
         self.claims = Claims(f"{self._path}.running")
-        self._active: set[bytes] = set()
+        self._active: dict[bytes, Job] = {}
         self._syncer = Writer(loop, on_error)
         self._unsynced = False
         self._failure: Failure | None = None
@@ -112,14 +120,16 @@ class FileJournal(JournalCopy):
         if job.id in self._done:  # it came twice
             job.outcome, job.status = OK, 0
             return SETTLED
-        if job.id in self._active or (self.claims and self.claims.is_held(job.id)):
+        if self._active.setdefault(job.id, job) is not job:
             return TAKEN
-        self._active.add(job.id)
-        return FREE
+        return OUTLIVED if self.claims and self.claims.is_held(job.id) else FREE
 
-    def conclude(self, job: Job, succeeded: bool, final: bool) -> None:
-        self._active.discard(job.id)
-        if not succeeded:
+    def release(self, job: Job) -> None:
+        if self._active.get(job.id) is job:
+            del self._active[job.id]
+
+    def conclude(self, job: Job) -> None:
+        if job.outcome != OK:
             return
         if self._failure:  # a record after half a record would read as another ID
             raise self._failure

@@ -169,7 +169,7 @@ class Engine:
             return None
         batch.add(Job(self._upcoming.popleft()))
         job = batch.take(time.monotonic())
-        return job and (b"start %s %d %s" % (job.id, *self._forks.prepare(job)), job)
+        return (b"start %s %d %s" % (job.id, *self._forks.prepare(job)), job) if job else None
 
     def _has_upcoming(self) -> bool:
         while self._upcoming and self._upcoming[0] in self._withdrawn:

@@ -17,7 +17,6 @@ if TYPE_CHECKING:
 
     from periodic_tools.core.batch import Job
     from periodic_tools.core.loop import Loop
-    from periodic_tools.core.pipes import Pipe
 
     Piece = bytes | tuple[IO[bytes], int, int]  # in memory, or a range of a spill file
     Held = list[tuple[int, Piece]]
@@ -62,7 +61,7 @@ class Stream:
                 output.end_mid_line(self._fd, self.held)
         output.hold(self._partial, self._fd, data[cut:])
         if data and output.writer.full:
-            output.pause(self.pipe)
+            output.pipes.pause(self.pipe, output.writer)
 
 
 class Output:
@@ -70,7 +69,6 @@ class Output:
         self.pipes, self.writer = Pipes(loop), Writer(loop, on_error)
         self._on_error = on_error
         self.raw = self.tagged = self.grouped = self.ordered = False
-        self._paused: set[Pipe] = set()
         self._in_memory = 0
         self._spill: IO[bytes] | None = None
         self._mid_line: set[int] = set()
@@ -194,14 +192,6 @@ class Output:
         if self._bar_shown:
             self._bar_shown = False
             self.writer.submit(lambda: tell(CLEAR_LINE.encode()))
-
-    def pause(self, pipe: Pipe) -> None:
-        self._paused.add(pipe)
-        self.pipes.pause(pipe)
-
-    def resume_if_room(self) -> None:
-        while self._paused and not self.writer.full:
-            self.pipes.resume(self._paused.pop())
 
     def _make_way(self, fd: int) -> None:
         self.clear_bar()

@@ -214,7 +214,7 @@ class Session:
         writer = self.output.writer
         while any(each.busy for each in self._callbacks) or (not writer.idle and time.monotonic() < give_up):
             self.output.pipes.abandon_strays()  # a daemon that never stops talking must not keep us here
-            self.output.resume_if_room()
+            self.output.pipes.resume_paused()
             self.loop.wait(give_up if time.monotonic() < give_up else float("inf"))
             if self._signals > signals:
                 give_up = 0

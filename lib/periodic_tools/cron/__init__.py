@@ -1,0 +1,5 @@
+"""pp_cron, and its scheduler for Python programs. See pp_cron(1) and docs/python.md."""
+
+from periodic_tools.cron.tasks import Scheduler, Task, cron
+
+__all__ = ["Scheduler", "Task", "cron"]

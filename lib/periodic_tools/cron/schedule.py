@@ -1,0 +1,138 @@
+"""When a job runs. Pure: times are seconds since the epoch, and always arguments."""
+
+import math
+from datetime import datetime, timedelta, tzinfo
+
+from periodic_tools.core.duration import parse_duration
+from periodic_tools.core.errors import Failure
+from periodic_tools.cron.fields import Fields
+from periodic_tools.cron.zones import find_zone
+
+_WORDS = {
+    "@yearly": "0 0 1 1 *", "@annually": "0 0 1 1 *", "@monthly": "0 0 1 * *", "@weekly": "0 0 * * 0",
+    "@daily": "0 0 * * *", "@midnight": "0 0 * * *", "@hourly": "0 * * * *",
+}  # fmt: skip
+_LONGEST = 1000
+
+
+class Schedule:
+    """The base is @reboot, which has no time of its own."""
+
+    __slots__ = ("zone",)
+
+    def __init__(self, zone: tzinfo | None) -> None:
+        self.zone = zone
+
+    def next_after(self, moment: float, previous: float | None = None) -> float | None:
+        """The first run later than `moment`. `previous` is the time of an earlier run."""
+        return None
+
+    def format(self, moment: float) -> str:
+        local = datetime.fromtimestamp(moment, self.zone)
+        return (local if self.zone else local.astimezone()).isoformat(timespec="seconds")
+
+
+class Once(Schedule):
+    __slots__ = ("when",)
+
+    def __init__(self, when: float, zone: tzinfo | None) -> None:
+        self.when, self.zone = when, zone
+
+    def next_after(self, moment: float, previous: float | None = None) -> float | None:
+        return self.when if moment < self.when else None
+
+
+class Every(Schedule):
+    __slots__ = ("interval", "origin")
+
+    def __init__(self, interval: float, zone: tzinfo | None, origin: float | None = None) -> None:
+        self.interval, self.zone = interval, zone
+        self.origin = origin  # None: count from when the job is loaded
+
+    def next_after(self, moment: float, previous: float | None = None) -> float | None:
+        origin = self.origin if self.origin is not None else math.floor(moment) if previous is None else previous
+        when = origin + max(0, math.floor((moment - origin) / self.interval) + 1) * self.interval
+        return when if when > moment + 1e-6 else when + self.interval
+
+
+class Cron(Schedule):
+    """A job with a fixed hour and minute runs once at a clock change. The others follow real time."""
+
+    __slots__ = ("_fields",)
+
+    def __init__(self, fields: Fields, zone: tzinfo | None) -> None:
+        self._fields, self.zone = fields, zone
+
+    def next_after(self, moment: float, previous: float | None = None) -> float | None:
+        now = math.floor(moment)
+        wall = self._wall(now)
+        found = self._first_run(wall, now)
+        first_pass, second_pass = self._instants(wall)
+        if now == first_pass < second_pass and not self._fields.fixed_time:  # this hour will come again
+            change = self._change_between(first_pass, second_pass)
+            if found is None or found >= change:
+                return self._first_run(self._wall(change) - timedelta(seconds=1), change - 1)
+        return found
+
+    def _first_run(self, after: datetime, now: int) -> int | None:
+        fixed = self._fields.fixed_time
+        while wall := self._fields.next_after(after):
+            first, second = self._instants(wall)
+            after = wall
+            if first > second:  # the clock skips this time
+                change = self._change_between(second, first)
+                if fixed:
+                    return change
+                after = self._wall(change) - timedelta(seconds=1)
+            elif first > now:
+                return first
+            elif second > now and not fixed:
+                return second
+        return None
+
+    def _wall(self, moment: int) -> datetime:
+        return datetime.fromtimestamp(moment, self.zone).replace(tzinfo=None, fold=0)
+
+    def _instants(self, wall: datetime) -> tuple[int, int]:
+        """By the offsets before and after a clock change (PEP 495). They are equal on other days."""
+        return int(wall.replace(tzinfo=self.zone).timestamp()), int(wall.replace(tzinfo=self.zone, fold=1).timestamp())
+
+    def _change_between(self, before: int, after: int) -> int:
+        """The first second with the new offset."""
+        start, start_wall = before, self._wall(before)
+        while after - before > 1:
+            middle = (before + after) // 2
+            if (self._wall(middle) - start_wall).total_seconds() == middle - start:
+                before = middle
+            else:
+                after = middle
+        return after
+
+
+def parse_schedule(text: str, zone: tzinfo | None, now: float, crontab: bool = False) -> Schedule:
+    if len(text) > _LONGEST:
+        raise Failure(f"a schedule may be {_LONGEST} characters at most")
+    words = text.split()
+    if words and words[0].upper().startswith(("CRON_TZ=", "TZ=")):
+        zone = find_zone(words.pop(0).partition("=")[2])
+    if not (words and words[0].startswith("@")):
+        if len(words) not in (5, 6, 7):
+            raise Failure(f"the schedule '{text}' has {len(words)} fields; give five, or six with the seconds first")
+        try:
+            return Cron(Fields(words, debian=crontab), zone)
+        except Failure as failure:
+            raise Failure(f"{failure} in the schedule '{text}'") from None
+    word, rest = words[0].lower(), words[1:]
+    if word in _WORDS and not rest:
+        return Cron(Fields(_WORDS[word].split(), crontab), zone)
+    if word == "@reboot" and not rest:
+        return Schedule(zone)
+    if word == "@every" and rest:
+        spaced_units = all(not each[-1].isdigit() for each in rest[:-1])
+        if seconds := parse_duration(("" if spaced_units else " ").join(rest), "@every"):
+            return Every(max(1, math.floor(seconds)), zone)  # whole seconds, as in robfig/cron
+    if word == "@at" and rest:
+        from periodic_tools.core.dates import parse_date
+
+        return Once(parse_date(" ".join(rest), now, zone), zone)
+    raise Failure(f"bad schedule '{text}'; the @ words are {', '.join(_WORDS)}, @reboot, @every 5m and @at DATE")
