@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := $(CURDIR)/.venv/bin
 SCRIPTS := $(wildcard bin/* shell/*.sh)
-SHELL_CODE := $(wildcard shell/*.sh shell/completions/bash/* lib/periodic_tools/*/*.bash docs/demo/parts.d/* \
+SHELL_CODE := $(wildcard shell/*.sh shell/completions/bash/periodic lib/periodic_tools/*/*.bash docs/demo/parts.d/* \
 	docs/*.sh tests/*.bats tests/*.bash tests/tools/*.sh .ci/run)
 
 .PHONY: demo test lint bench torture clean

@@ -165,7 +165,7 @@ err
 		start unshare -rpf $proc pp_cron tab 2>log
 		logged 'exit status 7'
 		init=$(pgrep -P "$pid")
-		same "$(ps -o stat= --ppid "$init" | grep -c Z)" 0
+		lacks "$(ps -o stat= --ppid "$init")" Z
 		kill "$init"
 		exits 0
 	done

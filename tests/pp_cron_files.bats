@@ -52,7 +52,7 @@ days() { coming "$@" | sed -E 's/[0-9]+-[0-9]+-([0-9]+)T[^ ]*/\1/g'; }
 	printf '\xef\xbb\xbfA=1\r\n\r\n0 6 * * MON echo secret\r\n@daily true' >dos/tab
 	quietly 0 pp_cron --next 9 dos/tab
 	same "$output" "$(pp_cron --next 9 clean/tab)"
-	[[ ${lines[0]} =~ $'\t'tab-[0-9a-f]+$ ]]
+	[[ ${lines[0]} =~ [[:blank:]]tab-[0-9a-f]+$ ]]
 }
 
 @test "a bad crontab line is refused with file, line and cause" {

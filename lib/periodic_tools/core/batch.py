@@ -144,7 +144,7 @@ class Batch:
             self.queue = deque(job for job in self.queue if job.id != id)
             self.delayed = sorted(entry for entry in self.delayed if entry[2].id != id)
         for job in waiting:
-            job.outcome = ABORTED if job.attempts else UNDISPATCHED
+            job.outcome, job.status = ABORTED if job.attempts else UNDISPATCHED, None
         self.settled.extend(waiting)
         return running + waiting
 

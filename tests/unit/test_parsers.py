@@ -1,0 +1,133 @@
+"""Each parser gives a result or a Failure, whatever it is fed. `make torture` feeds them far more."""
+
+from datetime import UTC
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from periodic_tools.core.dates import parse_date
+from periodic_tools.core.duration import format_duration, parse_duration
+from periodic_tools.core.errors import Failure
+from periodic_tools.cron.crontab import read_crontab
+from periodic_tools.cron.schedule import parse_schedule
+from periodic_tools.cron.yamljobs import read_yaml
+from periodic_tools.periodic.history import History, Record
+from periodic_tools.sched.control import parse_command
+from periodic_tools.sched.journal import decode_records, encode_record, read_journal
+from periodic_tools.sched.library import parse_ids
+from periodic_tools.sched.reader import Splitter, job_with_params
+
+NOW = 1_800_000_000
+
+
+def mixture(*pieces, most=12):
+    return st.lists(st.sampled_from(pieces) | st.text(max_size=1), max_size=most).map("".join)
+
+
+FIELD = st.sampled_from(["*", "0", "5", "1-5"]) | mixture(*"*?,-/#LW01579", "31", "SUN", "feb", "2030", "²", most=5)
+WORDS = mixture("@every ", "@at ", "@daily", "TZ=", "CRON_TZ=UTC ", "Asia", "/", "..", "1h", "0", "9999-12-31", " ")
+SCHEDULE = st.lists(FIELD, min_size=5, max_size=7).map(" ".join) | WORDS
+KEYS = ["name", "timeout", "user", "env", "timezone", "max_log_size", "repeat", "save_output", "log_file", "x"]
+VALUE = mixture(
+    "1", "9" * 30, "s", "root", "A=b", "/", "'", "\0", "\udcff", "${X:-", "}", "[", "{", "&a ", "*a", most=4
+)
+CRONTAB_LINE = (
+    SCHEDULE.map("{} root true".format)
+    | st.builds("# pp_cron: {}={}".format, st.sampled_from(KEYS), VALUE)
+    | st.builds("{}={}".format, st.sampled_from(["TZ", "CRON_TZ", "SHELL", "A"]), VALUE)
+)
+YAML_LINE = st.builds(
+    "{}{}: {}".format, mixture("  ", "- ", most=2), st.sampled_from([*KEYS, "cron", "jobs", "<<"]), VALUE
+)
+
+
+def outcome(parse, *arguments):
+    try:
+        return parse(*arguments)
+    except Failure as failure:
+        assert str(failure)
+        return None
+
+
+@given(SCHEDULE, st.booleans())
+def test_schedule(text, crontab):
+    if (schedule := outcome(parse_schedule, text, UTC, NOW, crontab)) and (when := schedule.next_after(NOW)):
+        assert when > NOW and schedule.format(when)
+
+
+@given(st.lists(CRONTAB_LINE, max_size=4), st.booleans())
+def test_crontab(lines, system):
+    if file := outcome(read_crontab, "\n".join(lines), "tab", NOW, system):
+        again = read_crontab("\r\n\r\n".join(lines) + " \r\n", "tab", NOW, system)
+        assert [(job.name, job.command) for job in file.jobs] == [(job.name, job.command) for job in again.jobs]
+
+
+@given(st.lists(YAML_LINE, max_size=4), st.sampled_from(["", "command: x\nschedule: '@daily'\n"]))
+def test_yaml(lines, start):
+    if file := outcome(read_yaml, (start + "\n".join(lines)).encode(errors="surrogateescape"), "t.yml", NOW):
+        assert all(job.name and job.command for job in file.jobs)
+
+
+@given(mixture("abort", "jobs", "pause", " ", "\x02", "\x03", "\r", "7", "²").map(str.encode) | st.binary())
+def test_fifo_record(line):
+    if command := outcome(parse_command, line):
+        assert command[0] in ("abort", "jobs", "pause", "resume") and all(command[1])
+
+
+@given(st.lists(mixture("\\", "n", "\n", "\r").map(str.encode).filter(None), max_size=8), st.data())
+def test_a_torn_journal_holds_exactly_its_whole_records(ids, data):
+    records = [encode_record(id) for id in ids]
+    cut = data.draw(st.integers(0, len(b"".join(records))))
+    whole = {id for at, id in enumerate(ids) if len(b"".join(records[: at + 1])) <= cut}
+    assert decode_records(b"".join(records)[:cut]) == whole
+
+
+@given(
+    mixture("pp_sched journal v1", " day", " 1", "\n", "\r", "a", "\0").map(str.encode), st.sampled_from(["", "day 1"])
+)
+def test_journal_file(tmp_path_factory, text, period):
+    (path := tmp_path_factory.getbasetemp() / "journal").write_bytes(text)
+    if result := outcome(read_journal, str(path), period):
+        assert text[: result[1]].endswith(b"\n") or result == (set(), 0)
+
+
+@given(st.lists(mixture("a", " ", "\r\n", "\n", "\t").map(str.encode).filter(None)), st.sampled_from([b"\n", b" "]))
+def test_ids_do_not_depend_on_how_the_input_arrives(pieces, separator):
+    def records(chunks):
+        splitter = Splitter(separator)
+        return [record for chunk in [*filter(None, chunks), b""] for record in splitter.split(splitter.feed(chunk))]
+
+    text = b"".join(pieces)
+    assert outcome(records, [bytes([byte]) for byte in text]) == outcome(records, [text])
+
+
+@given(mixture("a", "\t", "=", "timeout=", "1", " ").map(str.encode))
+def test_params_and_id_lists(text):
+    if job := outcome(job_with_params, text):
+        assert job.id and all(name.decode().isidentifier() for name in job.params)
+    assert all(id.replace(b"_", b"0").isalnum() for id in outcome(parse_ids, text) or ())
+
+
+@given(mixture(*"0139.-+ dhms", "ms", "inf", "nan", "²", "e9"))
+def test_duration(text):
+    assert 0 <= (outcome(parse_duration, text, "it") or 0) < float("inf")
+
+
+@given(st.floats(0.001, 1e8))
+def test_a_printed_duration_reads_back(seconds):
+    assert parse_duration(format_duration(seconds), "it") == pytest.approx(seconds, rel=0.05, abs=0.001)
+
+
+@given(mixture("2027", "03", "14", "9" * 20, *"-/.:T +@", "pm", "March", "UTC", "tomorrow "))
+def test_date(text):
+    assert (outcome(parse_date, text, NOW) or 0) >= 0
+
+
+@given(st.lists(st.sampled_from([">+", ">x", ">", "m"]), max_size=40), st.binary(max_size=9))
+def test_shortening_a_history_changes_nothing_that_is_shown(attempts, torn):
+    lines = [Record(kind, at).line() for at, kind in enumerate("".join(attempts) + ">x")]
+    full = History(b"".join(lines) + torn.replace(b"\n", b""))
+    short = History(full.shortened())
+    assert short.strip == full.strip
+    assert getattr(short.last("+m"), "start", None) == getattr(full.last("+m"), "start", None)
