@@ -75,7 +75,7 @@ def test_fifo_record(line):
         assert command[0] in ("abort", "jobs", "pause", "resume") and all(command[1])
 
 
-@given(st.lists(mixture("\\", "n", "\n", "\r").map(str.encode).filter(None), max_size=8), st.data())
+@given(st.lists(mixture("\\", "n", "\n", "\r").map(str.encode).filter(bool), max_size=8), st.data())
 def test_a_torn_journal_holds_exactly_its_whole_records(ids, data):
     records = [encode_record(id) for id in ids]
     cut = data.draw(st.integers(0, len(b"".join(records))))
@@ -92,7 +92,7 @@ def test_journal_file(tmp_path_factory, text, period):
         assert text[: result[1]].endswith(b"\n") or result == (set(), 0)
 
 
-@given(st.lists(mixture("a", " ", "\r\n", "\n", "\t").map(str.encode).filter(None)), st.sampled_from([b"\n", b" "]))
+@given(st.lists(mixture("a", " ", "\r\n", "\n", "\t").map(str.encode).filter(bool)), st.sampled_from([b"\n", b" "]))
 def test_ids_do_not_depend_on_how_the_input_arrives(pieces, separator):
     def records(chunks):
         splitter = Splitter(separator)
