@@ -13,6 +13,11 @@ demo: .venv/installed
 test: lint
 	$(BIN)/pytest -q
 	PATH="$(BIN):$$PATH" bats --print-output-on-failure tests
+	PATH="$(BIN):$$PATH" SCALE=0.02 pytest -q tests/torture
+
+torture: .venv/tested
+	PATH="$(BIN):$$PATH" pytest -qs tests/torture
+	HYPOTHESIS_PROFILE=torture $(BIN)/pytest -q tests/unit/test_parsers.py tests/unit/test_batch.py
 
 lint: .venv/tested
 	tests/tools/need.sh test

@@ -3,10 +3,14 @@
 # else; sched/library.py gives the protocol. Descriptors 55 to 59 are ours.
 # shellcheck shell=bash disable=SC2086,SC2030,SC2031,SC2094
 
+_sch_blanks=$' \t\n'
+if [ ${#_sch_blanks} != 3 ] || [ -z "${RANDOM-}" ]; then
+	echo "pp_sched.sh needs bash or BusyBox ash" >&2
+	exit 1
+fi
 _sch_engine=${BASH_SOURCE:+${BASH_SOURCE%/*}/pp_sched}
 case $_sch_engine in /*) ;; ?*) _sch_engine=$PWD/$_sch_engine ;; esac
 [ -x "$_sch_engine" ] || _sch_engine=$(command -v pp_sched) || _sch_engine=pp_sched
-_sch_blanks=$' \t\n'
 
 # Checks and messages
 
@@ -212,6 +216,7 @@ _sch_find_pid() {
 _sch_connect() {
 	local _sch_folder _sch_outer_fifo="${_sch_fifo-}"
 	_sch_fifo=${SCHED_FIFO-}
+	{ true 63</dev/null; } 2>/dev/null || _sch_error "schedule_jobs needs a ulimit -n of 64 or more" || return 1
 	_sch_find_pid
 	_sch_folder=${TMPDIR:-/tmp}/pp_sched.$_sch_pid.$RANDOM$RANDOM
 	command -p mkdir -m 700 "$_sch_folder" 2>/dev/null || _sch_error "cannot create the folder $_sch_folder" || return 1

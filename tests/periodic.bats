@@ -303,7 +303,7 @@ marker() { echo "times/per${2:-day}.${T//\//_}_${1//\//_}"; }
 	eventually is_stopped "$(cat ready)"
 	touch go
 	keys fg Enter
-	eventually shows "1 ran, 1 failed; log: "
+	eventually shows "1 ran, 1 failed"$'\nlog: '
 	shows "ok    d/a.sh"
 	shows "FAIL  d/b.sh  exit status 2"
 	shows "  disk is full"

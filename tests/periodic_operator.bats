@@ -240,3 +240,16 @@ skip notes (its name does not count)"
 	same "$(words <(LC_ALL=C ls -I "periodic_$(date +%Y)*" log))" \
 		"other.log periodic_20200101_000000.log.gz periodic_20200102_000000.log periodic_notes.log"
 }
+
+@test "slips of the hand are named, and run nothing" {
+	part d/a.sh
+	part d/b
+	refuses 1 "looks like a part" periodic --dry-run d/a.sh
+	refuses 1 "did you mean --status?" periodic status d
+	refuses 1 "did you mean DIR:week?" periodic d week
+	PERIODIC_TIMOUT=1 PERIODIC_OWN=1 refuses 0 "did you mean PERIODIC_TIMEOUT?" periodic -n conf
+	has "$(periodic --status conf)" "$T/d/b does not run: its name does not count"
+	echo 'declare -A PERIODIC_TIMEOUTS=([z.sh]=1)' >>conf
+	refuses 0 "names no part" periodic -n conf
+	[ ! -e ran ]
+}

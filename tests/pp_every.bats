@@ -100,3 +100,10 @@ load helpers
 	pp_every write 2026w53 k
 	same "$(pp_every --at '2027-01-02 10:00' next week k)" 2027-01-04T00:00:00+00:00
 }
+
+@test "a script or data file named as the marker is left alone" {
+	script precious 'echo precious'
+	seq 3 >data
+	for file in precious data; do refuses 1 "is not a marker" pp_every run day $file true; done
+	same "$(./precious) $(words data)" "precious 1 2 3"
+}

@@ -249,3 +249,20 @@ ids() { printf '%s\n' "$@" >ids; }
 	eventually shows status=0
 	same "$(words <(screen | grep -E 'from|end [ab]|job/s'))" "from a end a from b end b"
 }
+
+@test "Ctrl-Z stops the jobs and their clocks" {
+	script job "$HOLD"
+	terminal
+	keys 'echo a | pp_sched --job-timeout 1.5 ./job' Enter
+	ready
+	keys C-z
+	eventually is_stopped "$(cat ready)"
+	keys 'sleep 1.6; touch go; fg; echo status=$?' Enter
+	eventually shows status=0
+}
+
+@test "habits from other tools get a hint" {
+	refuses 1 'write "$1"' pp_sched -c 'echo {}' <<<a
+	refuses 1 "pipe the IDs in" pp_sched echo ::: a b
+	refuses 127 "for shell code" pp_sched 'echo {} | cat' <<<a
+}

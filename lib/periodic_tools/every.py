@@ -4,7 +4,7 @@ import os
 import time
 
 from periodic_tools.core import cli
-from periodic_tools.core.errors import BUSY, Failure
+from periodic_tools.core.errors import BUSY, Failure, attempt
 from periodic_tools.core.period import frequency_named, iso_time, next_period_start, parse_frequency, period_key
 from periodic_tools.core.store import Store, open_store
 
@@ -53,6 +53,8 @@ def main(argv: list[str]) -> int:
     if not name:
         raise Failure("the marker's name is empty")
     word = _check_key(word) if action == "write" else parse_frequency(word)
+    if url is None and action in ("write", "run"):
+        _check_replaceable(name)
     store = open_store(url)
     try:
         if action == "run":
@@ -75,6 +77,16 @@ def _check_key(key: str) -> str:
     if key in ("ok", "notyet") or " " in key or "," in key or not key.isprintable() or len(key) > 200:
         raise Failure(f"'{key}' is not a key; {fix}")
     return key
+
+
+def _check_replaceable(path: str) -> None:
+    """A damaged marker may be replaced, but not a script or data that was named by mistake."""
+    if os.path.isfile(path):
+        with attempt("read", path), open(path, "rb") as file:
+            text = file.read(8192).strip(b"\0").strip()
+        is_other_text = b"\n" in text and text.isascii() and b"periodic_v" not in text
+        if text.startswith(b"#!") or is_other_text or len(text) > 4096:
+            raise Failure(f"{path} is not a marker, and would be overwritten; name a file that does not exist yet")
 
 
 def _answer(action: str, frequency: str, done: bool, now: float, as_json: bool) -> None:

@@ -164,6 +164,12 @@ class Batch:
     def pause(self, paused: bool, now: float) -> None:
         self.paused, self._last_activity = paused, now
 
+    def postpone(self, seconds: float) -> None:
+        """Time in which the jobs were stopped counts for no timeout."""
+        self._deadlines = [(when + seconds, order, attempt, job) for when, order, attempt, job in self._deadlines]
+        self._ends_at += seconds
+        self._last_activity += seconds
+
     def close(self) -> None:
         """Start nothing more. Running jobs go on."""
         self.closed = True

@@ -83,7 +83,8 @@ def parse(usage: str, argv: list[str], options_first: bool = False) -> Arguments
             given = docopt.parse_argv(docopt.TokenStream(head, docopt.DocoptExit), list(known), options_first)
             names = [word.name for word in given if word.name]
             _answer_help(usage, names)
-            reason = _explain_refusal(names, {option.name for option in known})
+            forms = [line.strip() for line in str(refusal).splitlines()[1:]]
+            reason = _explain_refusal(names, {option.name for option in known}, forms)
         raise Failure(f"{reason}; see '{errors.program} --help'") from None
     _answer_help(usage, [name for name in ("--help", "--version") if arguments[name]])
     if options_first:
@@ -97,14 +98,14 @@ def _answer_help(usage: str, options: list[str]) -> None:
         os._exit(0)
 
 
-def _explain_refusal(given: list[str], known: set[str]) -> str:
+def _explain_refusal(given: list[str], known: set[str], forms: list[str]) -> str:
     for name in given:
         if name not in known:
             return f"unknown option {name}"
     for name in given:
         if given.count(name) > 1:
             return f"{name} is given twice"
-    return "missing or misplaced arguments"
+    return "missing or misplaced arguments; write " + " or ".join(forms)
 
 
 def whole_number(text: str, name: str, least: int = 1, most: int = 10**9) -> int:

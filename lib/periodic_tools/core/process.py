@@ -6,7 +6,7 @@ import _signal
 import errno
 import os
 
-from periodic_tools.core.errors import Failure, cannot
+from periodic_tools.core.errors import Failure, attempt, cannot
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -44,7 +44,7 @@ def find_program(name: str, environment: Environment) -> str:
             return path
     if any(map(os.path.exists, candidates)):
         raise Failure(f"cannot run {name}: Permission denied", 126)
-    raise Failure(f"cannot run {name}: command not found", 127)
+    raise Failure(f"cannot run {name}: command not found" + "; for shell code, use sh -c" * (" " in name), 127)
 
 
 def find_bash(environment: Environment) -> str:
@@ -76,6 +76,8 @@ def spawn(
         )
     except OSError as error:
         if error.errno == errno.ENOEXEC and program != "/bin/sh":  # no #! line
+            if _first_line(program).startswith(b"\xef\xbb\xbf#!"):
+                raise Failure(f"cannot run {program}: a byte-order mark hides its #! line; remove it", 126) from None
             return spawn(["sh", program, *argv[1:]], environment, descriptors, session=session, program="/bin/sh")
         raise start_failure(program, error) from error
 
@@ -84,11 +86,17 @@ def start_failure(program: str, error: OSError) -> Failure:
     if error.errno in _SHORTAGES:
         return Shortage(str(cannot("run", program, error)))
     if error.errno == errno.ENOENT and os.access(program, os.R_OK):
-        with open(program, "rb") as file:
-            crlf = file.readline(256).endswith(b"\r\n")
-        cause = "it has CRLF line ends; convert it with dos2unix" if crlf else "its interpreter is missing"
+        first = _first_line(program)
+        cause = f"its interpreter {os.fsdecode(first[2:].strip()) if first.startswith(b'#!') else ''} is missing"
+        if first.endswith(b"\r\n"):
+            cause = "it has CRLF line ends; convert it with dos2unix"
         return Failure(f"cannot run {program}: {cause}", 126)
     return cannot("run", program, error, 127 if error.errno == errno.ENOENT else 126)
+
+
+def _first_line(path: str) -> bytes:
+    with attempt("read", path), open(path, "rb") as file:
+        return file.readline(256)
 
 
 def shell_status(code: int) -> int:

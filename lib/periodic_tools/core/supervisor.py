@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import _signal
 import os
+import time
 
 from periodic_tools.core.killer import GRACE, Killer
 from periodic_tools.core.process import spawn
@@ -33,6 +34,7 @@ class Supervisor:
         self.loop = loop
         self.children: set[Child] = set()
         self.null = os.open(os.devnull, os.O_RDWR)
+        self.on_resume: Callable[[float], object] = bool  # gets the time for which Ctrl-Z stopped the jobs
         self._killer = Killer(loop)
         loop.on_signal(_signal.SIGTSTP, self._suspend)
 
@@ -101,7 +103,9 @@ class Supervisor:
         """Ctrl-Z. Jobs get STOP, since the kernel drops a TSTP sent to a session without a terminal."""
         self._signal_groups(_signal.SIGSTOP)
         handler = _signal.signal(_signal.SIGTSTP, _signal.SIG_DFL)
+        stopped = time.monotonic()
         os.kill(os.getpid(), _signal.SIGTSTP)
+        self.on_resume(time.monotonic() - stopped)
         _signal.signal(_signal.SIGTSTP, handler)
         self._signal_groups(_signal.SIGCONT)
 

@@ -14,12 +14,14 @@ if TYPE_CHECKING:
 
     from periodic_tools.core.loop import Callback, Loop
 
+_STACK = 1 << 20  # the default of 8 MiB counts against ulimit -v
 _CAPACITY = 1 << 20
 _OVERHEAD = 200  # roughly what a queued item costs besides its bytes
 
 
 def start_thread(work: Callback) -> None:
     """The thread blocks every signal, so that they all reach the main one."""
+    _thread.stack_size(_STACK)
     mask = _signal.pthread_sigmask(_signal.SIG_BLOCK, _signal.valid_signals())
     try:
         _thread.start_new_thread(work, ())

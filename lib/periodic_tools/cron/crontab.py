@@ -11,7 +11,7 @@ from periodic_tools.cron.job import Job, JobFile, checked_text, checked_variable
 from periodic_tools.cron.zones import find_zone
 
 _ASSIGNMENT = re.compile(r"([A-Za-z_][\w.-]*)\s*=\s*(.*)")
-_KEYS = re.compile(r"#\s*pp_cron:(.*)", re.IGNORECASE)
+_KEYS = re.compile(r"#\s*pp[_-]cron:(.*)", re.IGNORECASE)
 _COMMENTED_JOB = re.compile(r"#+\s*([*@]|\d\S*\s+[\d*])")
 # What a sixth or seventh word looks like if it is a field and not the start of the command.
 _WEEKDAY_OR_YEAR = re.compile(r"([\d*?]|sun|mon|tue|wed|thu|fri|sat)([\d*?,/#L-]|sun|mon|tue|wed|thu|fri|sat)*", re.I)

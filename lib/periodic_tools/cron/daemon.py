@@ -38,7 +38,7 @@ class Daemon:
         self.jobs: dict[str, Job] = {}
         self.records: defaultdict[str, Record] = defaultdict(Record)
         self.timetable = Timetable(time.time(), time.monotonic())
-        self.reload_errors = 0
+        self.reload_errors = self.bad_files = 0
         self.heartbeat = time.monotonic()
         self.any_failed = False
         self._starting: deque[tuple[Job, float]] = deque()
@@ -154,6 +154,7 @@ class Daemon:
         log.level = "debug" if self._verbose else next((file.level for file in loaded.files if file.level), "info")
         graces = [self._grace_option, *(file.grace_period for file in loaded.files), _DEFAULT_GRACE]
         self._grace = next(grace for grace in graces if grace is not None)
+        self.bad_files = len(loaded.errors)
         self.reload_errors += len(loaded.errors)
         for error in loaded.errors:
             log.say("error", f"{error} (the last good version stays)")
@@ -167,7 +168,8 @@ class Daemon:
         for name, job in self.jobs.items():
             if name not in before or _timing(before[name]) != _timing(job):
                 self._plan(job, now, first)
-        log.say("info", f"{'started' if first else 'reloaded'} with {len(self.jobs)} job{'s' * (len(self.jobs) != 1)}")
+        event = "started" if first else "going on" if loaded.errors else "reloaded"
+        log.say("info", f"{event} with {len(self.jobs)} job{'s' * (len(self.jobs) != 1)}")
 
     def _plan(self, job: Job, now: float, at_start: bool) -> None:
         self.timetable.remove(job.name)

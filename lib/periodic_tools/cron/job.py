@@ -54,7 +54,7 @@ class Job:
     def set(self, key: str, text: str) -> None:
         key = "name" if key == "task_name" else key
         if key not in _READERS:
-            raise Failure(unknown_key(key, [*_READERS, "task_name", "env"]))
+            raise Failure(unknown_key(key, KEYS))
         value = _READERS[key](checked_text(text, key), key)
         if key in ("log_file", "workdir") and text:
             value = os.path.join(os.path.dirname(os.path.abspath(self.path)), text)
@@ -154,3 +154,4 @@ _READERS: dict[str, Callable[[str, str], object]] = {
     "timezone": lambda text, key: find_zone(text.strip()),
     "user": _user,
 }
+KEYS = [*_READERS, "task_name", "env"]

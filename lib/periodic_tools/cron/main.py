@@ -59,6 +59,7 @@ def main(argv: list[str]) -> int:
     options = cli.parse(
         USAGE, [word.replace("=", "", 1) if word[:3] in ("-c=", "-o=", "-p=") else word for word in argv]
     )
+    count = 0 if options["--next"] is None else cli.whole_number(options["--next"], "--next", most=1_000_000)
     paths = [*filter(None, [options["--config"]]), *options["PATH"]]
     modes = [name for name in ("--test", "--next", "--status", "--run") if options[name] not in (None, False)]
     if len(modes) > 1:
@@ -80,7 +81,7 @@ def main(argv: list[str]) -> int:
         warn(message)
     if loaded.errors:
         return 1
-    return _preview(loaded, options) if modes else _serve(sources, loaded, options)
+    return _preview(loaded, options, count) if modes else _serve(sources, loaded, options)
 
 
 def _serve(sources: Sources, loaded: Loaded, options: Arguments) -> int:
@@ -114,7 +115,7 @@ def _serve(sources: Sources, loaded: Loaded, options: Arguments) -> int:
         control.close()
 
 
-def _preview(loaded: Loaded, options: Arguments) -> int:
+def _preview(loaded: Loaded, options: Arguments, count: int) -> int:
     now = time.time()
     jobs = [job for job in loaded.jobs.values() if job.enabled]
     if options["--schedule"] is not None:
@@ -133,7 +134,7 @@ def _preview(loaded: Loaded, options: Arguments) -> int:
         if os.isatty(1):
             cli.emit(f"ok: {len(jobs)} job{'s' * (len(jobs) != 1)}\n")
         return int(bool(loaded.warnings))
-    runs = islice(_coming_runs(jobs, now), cli.whole_number(options["--next"], "--next", most=1_000_000))
+    runs = islice(_coming_runs(jobs, now), count)
     if options["--json"]:
         cli.emit_json([{"time": when, "name": name} for when, name in runs])
     while lines := "" if options["--json"] else "".join(f"{when}\t{name}\n" for when, name in islice(runs, 1000)):
@@ -167,13 +168,22 @@ def _ask_daemon(options: Arguments) -> int:
         return 0
 
     def when(text: str | None) -> str:
-        return short_time(datetime.fromisoformat(text).timestamp(), now) if text else "-"
+        if not text:
+            return "-"
+        moment = datetime.fromisoformat(text).timestamp()
+        return (
+            time.strftime("%H:%M:%S", time.localtime(moment)) if abs(moment - now) < 3600 else short_time(moment, now)
+        )
 
     rows = [["JOB", "LAST RESULT", "LAST START", "TOOK", "NEXT RUN", "RUNNING"]]
     for job in status["jobs"]:
         took = format_duration(job["last_duration"]) if job["last_duration"] else "-"
         next_run = when(job["next_run"]) if job["enabled"] else "disabled"
         result = (job["last_result"] or "-")[:20]
-        rows.append([job["name"], result, when(job["last_start"]), took, next_run, str(job["running"] or "-")])
+        file, _, line = os.path.basename(job["source"]).rpartition(":")
+        name = job["name"] + f" (line {line})" * job["name"].startswith(f"{file}-")
+        rows.append([name, result, when(job["last_start"]), took, next_run, str(job["running"] or "-")])
     cli.emit(format_table(rows, {row[1]: "green" if row[1] == "ok" else "red" for row in rows[1:] if row[1] != "-"}))
+    if status["bad_files"]:
+        cli.emit("\nA changed file was refused, and its last good version runs. See the log, or pp_cron --test.\n")
     return 0

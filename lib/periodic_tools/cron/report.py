@@ -33,6 +33,7 @@ def status(daemon: Daemon) -> dict[str, object]:
     jobs = [
         {
             "name": job.name,
+            "source": f"{job.path}:{job.line}",
             "schedule": job.schedule,
             "enabled": job.enabled,
             "running": record.running,
@@ -48,7 +49,7 @@ def status(daemon: Daemon) -> dict[str, object]:
         }
         for job, record, next_run in _rows(daemon)
     ]
-    return {"pid": os.getpid(), "reload_errors": daemon.reload_errors, "jobs": jobs}
+    return {"pid": os.getpid(), "reload_errors": daemon.reload_errors, "bad_files": daemon.bad_files, "jobs": jobs}
 
 
 class Metrics:

@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from periodic_tools.cron.record import Record
 
 _HOOK_TIMEOUT = 300
-_SHORTAGE_PAUSE, _SHORTAGE_TRIES = 0.25, 240
+_SHORTAGE_PAUSE, _SHORTAGE_TRIES = 0.25, 120
 
 
 class Runner:

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 
 from periodic_tools.core.duration import parse_duration
 from periodic_tools.core.errors import Failure
-from periodic_tools.cron.job import Job, JobFile, unknown_key
+from periodic_tools.cron.job import KEYS, Job, JobFile, unknown_key
 from periodic_tools.cron.log import parse_level
 from periodic_tools.cron.yamltree import Misread, Node, read_documents
 from periodic_tools.cron.zones import find_zone
@@ -67,7 +67,9 @@ def _read_job(job: Job, keys: dict[str, Node], file: JobFile, now: float) -> Non
                     job.add_variable(name, expand(value))
             elif key in ("save_output", "mailto") and isinstance(node.value, list):
                 job.set(key, ",".join(_text(each, key) for each in node.value))
-            elif node.value is not None or not (key == "task_name" or hasattr(Job, key)):
+            elif key == "jobs":
+                raise Failure("unknown key 'jobs'; a list of jobs goes under `cron:`, as in .rr.yaml")
+            elif node.value is not None or key not in KEYS:
                 job.set(key, _text(node, key) if key in _SHELL_CODE else expand(_text(node, key)))
     with _at(keys["schedule"].line if job.schedule and job.command and job.name else job.line):
         job.complete(now)

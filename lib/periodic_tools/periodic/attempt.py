@@ -34,6 +34,8 @@ class Attempt:
 
     @property
     def details(self) -> str:
+        if self.reason.startswith("timed out after"):
+            return self.reason
         return ", ".join(filter(None, [self.reason, format_duration(self._record.duration)]))
 
     def begin(self, has_siblings: bool) -> None:

@@ -138,6 +138,9 @@ def _copy_if_needed(path: str) -> list[int]:
         raise Failure(f"cannot read {path}: a config may be 1 MiB at most")
     if b"\0" in text:
         raise Failure(f"cannot read {path}: it is binary or UTF-16; save it as UTF-8")
+    if text.startswith(b"#!") and b"PERIODIC_DIRS" not in text and os.access(path, os.X_OK) and ".conf" not in path:
+        folder, name = os.path.split(path)
+        raise Failure(f"{path} looks like a part, not a config; to run it alone: periodic --only {name} {folder}")
     if (at := text.find(b"\r\n")) >= 0:
         line = text.count(b"\n", 0, at) + 1
         raise Failure(f"{path}: line {line}: CRLF (Windows) line ends; fix them with: sed -i 's/\\r$//' {path}")

@@ -10,6 +10,7 @@ from periodic_tools.core import cli
 from periodic_tools.core.errors import Failure, warn
 from periodic_tools.core.loop import Loop
 from periodic_tools.core.names import xdg_folder
+from periodic_tools.core.period import frequency_named
 from periodic_tools.core.process import caller_environment
 from periodic_tools.periodic.bridge import Config, SourcedConfig
 from periodic_tools.periodic.settings import Settings, absolute, default_paths
@@ -103,6 +104,10 @@ def _interpret(sources: list[str]) -> tuple[str | None, list[str]]:
     files = [source for source in sources if os.path.exists(source) and not os.path.isdir(source)]
     if len(sources) == 1 and (files or not (os.path.isdir(sources[0]) or ":" in sources[0])):
         return sources[0], []
+    for source in sources:
+        if not ("/" in source or ":" in source or os.path.exists(source)):
+            hint = f"DIR:{source}" if frequency_named(source) else f"--{source}" if f" --{source} " in USAGE else ""
+            raise Failure(f"there is no folder '{source}'" + f"; did you mean {hint}?" * bool(hint))
     if files:
         raise Failure(f"{files[0]} is not a folder; give one config, or only folders")
     return None, sources

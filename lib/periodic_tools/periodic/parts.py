@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from periodic_tools.periodic.settings import Folder, Settings
 
 NOT_EXECUTABLE = "not executable"
+MISNAMED = "its name does not count"
 BROKEN_LINK = "a broken link"
 _RUN_PARTS_LETTERS = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789_-"
 _POSIX_CLASSES = {
@@ -59,6 +60,11 @@ class Listing:
             self._scan(folder, accepts, period_key(folder.frequency, now), settings.reverse)
         self.parts = [file for file in self.files if not file.skip]
 
+    def passed_over(self) -> list[Part]:
+        """Files that someone probably meant to run. The log and the status name them."""
+        misnamed = [file for file in self.others if not file.name.strip(_RUN_PARTS_LETTERS) and file.skip == MISNAMED]
+        return [file for file in misnamed if os.path.isfile(file.path) and os.access(file.path, os.X_OK)]
+
     def _scan(self, folder: Folder, accepts: Callable[[str], object], key: str, reverse: bool) -> None:
         with attempt("read the folder", folder.path):
             try:
@@ -69,7 +75,7 @@ class Listing:
             for entry in entries:
                 name = os.fsdecode(entry.name)
                 if not accepts(name):
-                    self.others.append(Part(folder, name, key, "its name does not count"))
+                    self.others.append(Part(folder, name, key, MISNAMED))
                 elif entry.is_file():
                     self.files.append(Part(folder, name, key, None if os.access(entry, os.X_OK) else NOT_EXECUTABLE))
                 elif not os.path.exists(entry):

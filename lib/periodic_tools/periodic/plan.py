@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import time
 
-from periodic_tools.core.errors import Failure
+from periodic_tools.core.errors import Failure, warn
 from periodic_tools.core.period import period_key, period_start
 from periodic_tools.periodic.ledger import Ledger, SharedLedger
 from periodic_tools.periodic.parts import Listing
@@ -27,6 +27,9 @@ class Plan:
         self._only = set(self._select(settings.only, "--only"))
         for part in self._select(settings.force, "--force"):
             part.forced = True
+        if settings.timeouts and not self.listing.missing:
+            for name in settings.timeouts.keys() - {each for f in self.listing.files for each in (f.name, f.path)}:
+                warn(f"PERIODIC_TIMEOUTS[{name}] names no part")
         self._previous_starts: dict[str, int] = {}
 
     def decide(self, record: bool) -> None:

@@ -67,6 +67,7 @@ class Run:
 
     def _run_stage(self, stage: list[Part]) -> None:
         batch = self._batch = Batch(self.settings.jobs, time.monotonic(), halt=not self.settings.keep_going)
+        self.supervisor.on_resume = batch.postpone
         due = [part for part in stage if not part.skip]
         for part in stage:
             if part.skip:

@@ -61,7 +61,7 @@ class Screen:
                 tell(os.fsencode(f"\n{heading}\n" + indent_output(tail)))
         counts = {"ran": ran, "failed": len(failures), "skipped": skipped, "not reached": left}
         summary = ", ".join(f"{count} {word}" for word, count in counts.items() if count) or "no parts"
-        tell(os.fsencode(f"\n{summary}; log: {printable(log_path)}\n"))
+        tell(os.fsencode(f"\n{summary}\nlog: {printable(log_path)}\n"))
 
     def _clear(self) -> None:
         if self._timer:

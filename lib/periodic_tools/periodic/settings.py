@@ -6,7 +6,7 @@ import os
 
 from periodic_tools.core.cli import whole_number, yes_or_no
 from periodic_tools.core.duration import parse_duration
-from periodic_tools.core.errors import Failure
+from periodic_tools.core.errors import Failure, warn
 from periodic_tools.core.names import xdg_folder
 from periodic_tools.core.period import frequency_named, parse_frequency
 
@@ -54,12 +54,13 @@ class Settings:
         self.config = config
         self._base = os.path.dirname(config.path) if config.path else ""
         self.from_operands = bool(operands)
+        self._asked = {f"PERIODIC_{name}" for name in ("DIRS", "MAILTO", "TIMEOUTS", "DAY")}
         try:
             self._read_places(operands)
             self._read_behaviour()
         except Failure as failure:
             raise Failure(f"{config.path}: {failure}" if config.path else str(failure)) from None
-        self.regex = options.get("--regex") or self._text("REGEX")
+        self.regex = options.get("--regex") or self.regex
         if options.get("--jobs") is not None:
             self.jobs = whole_number(options["--jobs"], "--jobs")
         keep_going = yes_or_no(self._text("KEEP_GOING"), "PERIODIC_KEEP_GOING") or options.get("--keep-going")
@@ -71,6 +72,15 @@ class Settings:
         if umask is not None and (umask.strip("01234567") or not umask or int(umask, 8) > 0o777):
             raise Failure(f"--umask must be an octal mask such as 022, not '{umask}'")
         self.umask = None if umask is None else int(umask, 8)
+        self._warn_of_typos()
+
+    def _warn_of_typos(self) -> None:
+        """A config may have variables of its own, so only a near miss is worth a word."""
+        for name in self.config.variables.keys() - self._asked:
+            from difflib import get_close_matches
+
+            for meant in get_close_matches(name.upper(), self._asked, 1, 0.92):
+                warn(f"{name} is not a setting; did you mean {meant}?")
 
     def _read_places(self, operands: list[str]) -> None:
         entries = operands or list(self.config.variables.get("PERIODIC_DIRS", {}).values())
@@ -88,6 +98,7 @@ class Settings:
     def _read_behaviour(self) -> None:
         nice = self._text("NICE").strip() or "20"
         self.nice = whole_number(nice.lstrip("+-"), "PERIODIC_NICE", 0, 40) * (-1 if nice[0] == "-" else 1)
+        self.regex: str = self._text("REGEX")
         self.mailto = " ".join(self.config.variables.get("PERIODIC_MAILTO", {}).values()).strip()
         self.fail_tail = whole_number(self._text("FAIL_TAIL") or "200", "PERIODIC_FAIL_TAIL", 0)
         self.jobs = whole_number(self._text("JOBS") or "1", "PERIODIC_JOBS")
@@ -105,6 +116,7 @@ class Settings:
         self.not_before = _time_of_day(self._text("NOT_BEFORE").strip() or "0:00")
 
     def _text(self, name: str) -> str:
+        self._asked.add(f"PERIODIC_{name}")
         return self.config.variables.get(f"PERIODIC_{name}", {}).get("0", "")
 
 

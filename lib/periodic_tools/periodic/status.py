@@ -88,7 +88,7 @@ def show_status(plan: Plan, as_json: bool) -> int:
         emit(_table(rows, plan.now) + "".join(map(_explain_failure, rows)))
         for path in missing:
             emit(f"\n{paint('missing', 'red')}: the folder {printable(path)}\n")
-        for file in plan.listing.files:
+        for file in plan.listing.files + plan.listing.passed_over():
             if not file.marker:
                 emit(f"{printable(file.path)} does not run: {file.skip}\n")
     return int(bool(missing) or any(row.state == "failed" for row in rows))
@@ -117,7 +117,7 @@ def _table(rows: list[Row], now: float) -> str:
 def _explain_failure(row: Row) -> str:
     if row.state != "failed" or not row.last:
         return ""
-    heading = f"{printable(row.part.name)} failed at {iso_time(row.last.start)} ({row.last.reason})"
+    heading = f"{printable(row.part.name)} failed on {short_time(row.last.start, time.time())} ({row.last.reason})"
     place = "" if row.last.host == HOST else f" on {row.last.host}"
     return f"\n{paint(heading, 'red')}\n{indent_output(row.tail())}log: {row.last.log}{place}\n"
 

@@ -64,6 +64,8 @@ def _run(plan: Plan, loop: Loop) -> int:
     for file in listing.files:
         if file.skip == BROKEN_LINK:
             warn(f"skip {file.path}: it is {BROKEN_LINK}")
+    for file in listing.passed_over():
+        screen.skipped(file)
     if all(part.skip for part in plan.parts):  # most ticks: spare them the machinery
         for file in listing.files:
             screen.skipped(file)

@@ -52,6 +52,7 @@ class Dispatcher:
 
     def run(self) -> None:
         batch = self.batch
+        self._launcher.supervisor.on_resume = batch.postpone
         while True:
             try:
                 more_to_start = self._start_some()

@@ -204,4 +204,8 @@ def launcher_for(name: bytes, supervisor: Supervisor, environment: Environment) 
     """A command that does not exist is refused here, once."""
     if b"BASH_FUNC_%s%%%%" % name in environment:
         return ShellLauncher(supervisor, environment)
-    return Launcher(supervisor, environment, None if b"{}" in name else find_program(os.fsdecode(name), environment))
+    return Launcher(
+        supervisor,
+        environment,
+        None if b"{}" in name and b" " not in name else find_program(os.fsdecode(name), environment),
+    )

@@ -149,6 +149,11 @@ class Session:
         dispatcher.run()
         if progress:
             progress.close()
+        counts = ", ".join(f"{count} {outcome}" for outcome, count in self.results.counts.items() if count)
+        if self._signals:
+            self.warn(f"stopped by a signal, with {counts or 'no job'}")
+        elif self.results.skipped and os.isatty(2):
+            self.output.warn(f"skipped {self.results.skipped} that {settings.journal} has as done")
         if self._status == IDLE_TIMEOUT and settings.idle_timeout:
             self.warn(f"stopped: no job started or finished for {format_duration(settings.idle_timeout)}")
         elif self._status == TOTAL_TIMEOUT and settings.timeout:

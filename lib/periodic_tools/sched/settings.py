@@ -60,6 +60,10 @@ class Settings:
         if command is None and self.code is None:
             raise Failure("no command; give one, or -c CODE, or set DO_JOB_CB")
         self.words = [os.fsencode(word) for word in ([] if command is None else [command, *options["ARG"]])]
+        if b":::" in self.words:
+            raise Failure("::: is not supported; pipe the IDs in, as in: printf '%s\\n' a b | pp_sched COMMAND")
+        if self.code and "{}" in self.code and "$" not in self.code:
+            raise Failure('{} is not replaced in -c code; write "$1"')
         jobs, name = setting(options, "--jobs")
         self.jobs = usable_cpus() if jobs is None else whole_number(jobs, name)
         self.job_timeout, self.idle_timeout, self.timeout, self.grace, self.retry_delay = (

@@ -1,0 +1,44 @@
+import statistics
+import subprocess
+import time
+from pathlib import Path
+
+from bench_cron import STAMP
+from bench_sched import ids
+from harness import compare, row
+
+POSTGRES = Path(__file__).resolve().parents[1] / "tools/postgres.sh"
+
+
+def run():
+    cluster = subprocess.check_output([POSTGRES, "create"], text=True).strip()
+    try:
+        measure(Path(cluster, "url").read_text().strip() + "/postgres")
+    finally:
+        subprocess.run([POSTGRES, "remove", cluster], check=True)
+
+
+def measure(url):
+    alone = f"pp_sched -j4 -a {ids(2000)} /bin/true"
+    host = alone.replace("-j4", f"-j4 --store {url} --resume batch$$")
+    compare("two pp_sched share 2,000 x /bin/true", f"{host} & {host} && wait $!", "one, no store", alone, 2)
+    compare(
+        "`pp_lock --store URL L true`", ["pp_lock", "--store", url, "L", "true"], "on a file", ["pp_lock", "L", "true"]
+    )
+
+    Path("tab").write_text(f"*/3 * * * * * * {STAMP}\n" * 100)
+    time.sleep((1 - time.time()) % 3)
+    replicas = [subprocess.Popen(["pp_cron", "--store", url, "tab"], stderr=subprocess.DEVNULL) for _ in range(3)]
+    time.sleep(15)
+    for replica in replicas:
+        replica.terminate()
+        replica.wait()
+    stamps = sorted(map(float, Path("stamps").read_text().split()))
+    assert len(stamps) == 500, len(stamps)
+    row(
+        "3 pp_cron, 100 jobs at once: the last start",
+        statistics.median(s % 3 for s in stamps[99::100]),
+        "limit",
+        0.3,
+        1,
+    )
