@@ -36,9 +36,10 @@ USERS = {
     "user": "setpriv --reuid 54321 --regid 54321 --clear-groups"
     " --inh-caps +dac_read_search --ambient-caps +dac_read_search",
 }
+BEARABLE = {"env -i", "stdin closed", "stdout closed", "stderr closed", "64 descriptors", "12 processes", "64 MiB"}
 CASES = [(command, hardship, user) for command in COMMANDS for hardship in HARDSHIPS for user in USERS]
-if SCALE < 1:  # bash retries a failed fork for 15 s
-    CASES = [case for case in CASES if "processes" not in case[1]][::5]
+if SCALE < 1:  # without those in which a shortage is waited out
+    CASES = [case for case in CASES if case[1] not in ("1 processes", "2 processes", "12 descriptors")][::5]
 
 
 @pytest.mark.skipif(bool(os.geteuid() or subprocess.call(["unshare", "-m", "true"])), reason="needs root, and mounts")
@@ -60,7 +61,7 @@ def test_hardship(command, hardship, user):
         if process.returncode == 0:
             assert sorted(site.lines("ended")) == ids, said
         else:
-            assert said and "closed" not in hardship and "env" not in hardship, said
+            assert said and hardship not in BEARABLE, said
         assert site.start(argv).wait(30) == 0
         assert set(site.lines("ended")) == set(ids)
     finally:

@@ -107,7 +107,7 @@ def checked_variable(name: str, value: str) -> tuple[str, str]:
 
 
 def _name(text: str, key: str) -> str:
-    if text in (".", "..") or "/" in text or not text.isprintable() or len(text.encode()) > 200:
+    if text in (".", "..") or re.search(r"[/\x00-\x1f\x7f]", text) or len(os.fsencode(text)) > 200:
         raise Failure(f"the name '{text[:60]}' cannot name a spool folder; use up to 200 printable bytes and no slash")
     return text
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import time
 
 from periodic_tools.core.errors import Failure
@@ -67,7 +68,7 @@ class Output:
 
     def _mark(self, event: str) -> None:
         if event:
-            self._to_log_file(f"=== Job '{self._job.name}' {event} ===\n".encode(errors="replace"))
+            self._to_log_file(os.fsencode(f"=== Job '{self._job.name}' {event} ===\n"))
 
     def _feed(self, fd: int, data: bytes) -> None:
         runner, spool = self._runner, self._spool if fd == 1 else None

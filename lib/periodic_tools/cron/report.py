@@ -71,7 +71,7 @@ class Metrics:
         upcoming = GaugeMetricFamily(f"{prefix}next_run_timestamp_seconds", "The next run.", labels=label)
         bounds = [*map(str, BUCKETS), "+Inf"]
         for job, record, next_run in _rows(self._daemon):
-            name = [job.name]
+            name = [os.fsencode(job.name).decode(errors="backslashreplace")]
             runs.add_metric([*name, "success"], record.successes)
             runs.add_metric([*name, "failure"], record.failures)
             skipped.add_metric(name, record.skipped)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+
 import yaml
 
 from periodic_tools.core.errors import Failure
@@ -27,8 +29,11 @@ def read_documents(data: bytes) -> list[Node]:
     try:
         return _build(data)
     except yaml.MarkedYAMLError as error:
-        hint = "; quote a value that starts with * or @" if "alias" in str(error) or "any token" in str(error) else ""
-        raise Misread(error.problem_mark.line + 1 if error.problem_mark else 1, f"{error.problem}{hint}") from None
+        line = error.problem_mark.line if error.problem_mark else 0
+        hint = "; quote a value that starts with * or @" * ("alias" in str(error) or "any token" in str(error))
+        if b"".join(data.splitlines()[line : line + 1]).lstrip(b" ").startswith(b"	"):
+            hint = "; indent with spaces, not tabs"
+        raise Misread(line + 1, f"{error.problem}{hint}") from None
     except yaml.YAMLError as error:
         raise Failure(f"it is not UTF-8 text: {str(error).splitlines()[0]}") from None
 
@@ -43,7 +48,7 @@ def _build(data: bytes) -> list[Node]:
         line = event.start_mark.line + 1 if event.start_mark else 1
         if isinstance(event, yaml.ScalarEvent):
             is_null = not event.style and event.value in ("", "~", "null")
-            items.append(Node(None if is_null else event.value, line))
+            items.append(Node(None if is_null else os.fsdecode(event.value.encode(errors="replace")), line))
             anchors[event.anchor], count = (items[-1], 1), count + 1
         elif isinstance(event, yaml.AliasEvent):
             if event.anchor not in anchors:

@@ -141,6 +141,8 @@ def _copy_if_needed(path: str) -> list[int]:
     if text.startswith(b"#!") and b"PERIODIC_DIRS" not in text and os.access(path, os.X_OK) and ".conf" not in path:
         folder, name = os.path.split(path)
         raise Failure(f"{path} looks like a part, not a config; to run it alone: periodic --only {name} {folder}")
+    if b"\r" in text and b"\n" not in text:
+        raise Failure(f"{path}: its lines end in CR alone; convert it with mac2unix")
     if (at := text.find(b"\r\n")) >= 0:
         line = text.count(b"\n", 0, at) + 1
         raise Failure(f"{path}: line {line}: CRLF (Windows) line ends; fix them with: sed -i 's/\\r$//' {path}")

@@ -60,7 +60,8 @@ class Settings:
             self._read_behaviour()
         except Failure as failure:
             raise Failure(f"{config.path}: {failure}" if config.path else str(failure)) from None
-        self.regex = options.get("--regex") or self.regex
+        regex = self._text("REGEX")
+        self.regex = options.get("--regex") or regex
         if options.get("--jobs") is not None:
             self.jobs = whole_number(options["--jobs"], "--jobs")
         keep_going = yes_or_no(self._text("KEEP_GOING"), "PERIODIC_KEEP_GOING") or options.get("--keep-going")
@@ -98,7 +99,6 @@ class Settings:
     def _read_behaviour(self) -> None:
         nice = self._text("NICE").strip() or "20"
         self.nice = whole_number(nice.lstrip("+-"), "PERIODIC_NICE", 0, 40) * (-1 if nice[0] == "-" else 1)
-        self.regex: str = self._text("REGEX")
         self.mailto = " ".join(self.config.variables.get("PERIODIC_MAILTO", {}).values()).strip()
         self.fail_tail = whole_number(self._text("FAIL_TAIL") or "200", "PERIODIC_FAIL_TAIL", 0)
         self.jobs = whole_number(self._text("JOBS") or "1", "PERIODIC_JOBS")

@@ -37,6 +37,8 @@ class Splitter:
         first_end = min((at for end in self._ends if (at := text.find(end)) >= 0), default=len(text))
         if first_end > LONGEST_RECORD:
             raise Failure(f"an ID may be {LONGEST_RECORD} bytes at most: {os.fsdecode(text[:30])}...")
+        if self._separator == b"\n" and self._at_start and not data and b"\r" in text[:-1]:
+            raise Failure("the input's lines end in CR alone; convert it with mac2unix")
         cut = max(map(text.rfind, self._ends)) + 1 if data else len(text)
         chunk, self._rest = text[:cut], text[cut:]
         if chunk and self._at_start and self._separator != b"\0":
