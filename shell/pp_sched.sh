@@ -1,6 +1,6 @@
 # Shell functions as parallel jobs, for bash and BusyBox ash. Source it; see pp_sched.sh(3).
 # This side stores parameters, forks jobs and calls callbacks. pp_sched decides everything
-# else; sched/library.py gives the protocol. Descriptors 55 to 59 are ours.
+# else; sched/shell/engine.py gives the protocol. Descriptors 55 to 59 are ours.
 # shellcheck shell=bash disable=SC2086,SC2030,SC2031,SC2094
 
 _sch_blanks=$' \t\n'
@@ -319,6 +319,13 @@ _sch_terminate() {
 	_sch_send "gone ${sch_gone//[$_sch_blanks]/ }"
 }
 
+_sch_reap() {
+	local _sch_pid
+	for _sch_pid; do
+		if wait "$_sch_pid" 2>/dev/null; then _sch_send "reaped $_sch_pid 0"; else _sch_send "reaped $_sch_pid $?"; fi
+	done
+}
+
 _sch_call_term() { "$JOB_TERM_CB" "$_sch_action" sch_gone "$@"; }
 
 # STATUS. It may run in a trap, where a bare `return` or `exit` gives the status from before the trap.
@@ -327,6 +334,7 @@ _sch_finish() {
 	trap - EXIT
 	trap '' USR1 INT TERM
 	_sch_send finish
+	if _sch_await unreaped; then _sch_split _sch_reap "$_sch_answer"; fi
 	_sch_await running || _sch_error "pp_sched has died, so the jobs' outcomes are lost" || exit 1
 	[ -z "$_sch_answer" ] || _sch_terminate term "$_sch_answer"
 	_sch_terminate cleanup ''

@@ -92,7 +92,7 @@ HOLD='echo $$ >>"$T/ready"; until [ -e "$T/go" ]; do sleep 0.02; done'
 ready() { eventually has_lines "${1:-1}" ready; }
 
 # Shell code that leaves processes behind in each way that a timeout must undo.
-SPRAWL='(trap "" TERM; sleep 300) & setsid sleep 300 & (setsid sleep 300 &); echo $$ >>"$T/ready"; wait'
+SPRAWL='(trap "" TERM; sleep 300) & setsid sleep 300 & (env -i STARTED_BY_TEST="$T" setsid sleep 300 &); echo $$ >>"$T/ready"; wait'
 
 need_namespaces() { unshare "$@" true 2>/dev/null || skip "needs unshare $*"; }
 

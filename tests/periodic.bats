@@ -308,3 +308,20 @@ marker() { echo "times/per${2:-day}.${T//\//_}_${1//\//_}"; }
 	shows "FAIL  d/b.sh  exit status 2"
 	shows "  disk is full"
 }
+
+@test "a part that truncates the log does not erase the parts before it" {
+	part d/a.sh 'echo from a'
+	part d/b.sh 'echo oops >/dev/stderr; false'
+	run -1 periodic conf
+	has "$(cat log/*)" $'from a\n'"periodic: ok $T/d/a.sh"
+	same "$(tail -n 1 log/*)" oops
+}
+
+@test "TERM while the config loads ends its commands too" {
+	echo "sh -c '$HOLD'" >>conf
+	start periodic conf 2>err
+	ready
+	kill "$pid"
+	exits 143
+	no_survivors
+}

@@ -275,7 +275,7 @@ err
 }
 
 @test "a stalled log reader, a full disk, a noisy job and idle clients delay no start" {
-	printf '%s\n' "$EACH_SECOND date +%s >>ticks; echo tick" '@reboot yes' '# pp_cron: log_file=/dev/full' '@reboot yes' >tab
+	printf '%s\n' "$EACH_SECOND date +%s >>ticks; seq 50000" '@reboot yes' '# pp_cron: log_file=/dev/full' '@reboot yes' >tab
 	mkfifo stalled
 	exec 8<>stalled
 	start pp_cron --listen 127.0.0.1:0 tab 2>stalled
@@ -287,4 +287,15 @@ err
 	(($(awk '/VmRSS/ { print $2 }' "/proc/$pid/status") < 60000))
 	kill "$pid"
 	exits 0
+}
+
+@test "a reload does not repeat the slot that a catch_up job is running" {
+	table() { printf '%s\n' "# pp_cron: name=j catch_up=yes allow_overlap=yes $1" "$EACH_SECOND echo \$PP_SCHEDULED_AT >>slots; $HOLD" >tab; }
+	table ''
+	daemon --state state tab
+	ready
+	table repeat=100
+	kill -HUP "$pid"
+	ready 3
+	same "$(sort slots | uniq -d)" ""
 }

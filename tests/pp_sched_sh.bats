@@ -203,3 +203,8 @@ prints() {
 		diff -r site got
 	done
 }
+
+@test "jobs that finished during a slow callback keep their outcomes when the batch stops" {
+	prints 'job() { [ $1 = a ] || sleep 0.1; [ $1 != c ]; }; slow() { sleep 0.6; return 5; }
+		SCHED_MAX_JOBS=3 JOB_DONE_CB=slow SCHED_FINALIZE_CB=lists; go "b c a"' '5||b a|c||||' status=5
+}

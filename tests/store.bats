@@ -127,7 +127,7 @@ start_proxy() {
 @test "periodic: another host resumes at the unfinished part; --status and --force work anywhere" {
 	for host in one two; do
 		part $host/d/a.sh
-		part $host/d/b.sh "$HOLD"
+		part $host/d/b.sh "exec env -i T=$T sh -c '$HOLD'"
 		echo "PERIODIC_DIRS=(d) PERIODIC_STORE=$URL PERIODIC_NAME=nightly" >$host/conf
 	done
 	start periodic one/conf
@@ -135,7 +135,7 @@ start_proxy() {
 	quietly 75 periodic two/conf
 	has "$(periodic --status two/conf)" running
 	kill -9 "$pid"
-	eventually no_survivors
+	eventually is_gone "$(cat ready)"
 	touch go
 	eventually periodic two/conf
 	quietly 0 periodic one/conf
@@ -227,4 +227,34 @@ start_proxy() {
 	printf '# pp_cron: repeat=1\n@every 1s true\n' >tab
 	run -0 pp_cron --store "$URL" --until-done tab
 	same "$(sql "SELECT encode(key, 'escape') FROM periodic_tools WHERE name = 'j'")" 5
+}
+
+@test "pp_sched: a database that hangs delays no timeout" {
+	start_proxy
+	mkfifo ids
+	exec 8<>ids
+	PP_STORE_TIMEOUT=60 start pp_sched -j2 -a ids --store "$CUT_URL" --resume n --job-timeout 1 sh -c "$HOLD"
+	echo a >&8
+	ready
+	kill -STOP "$proxy"
+	echo b >&8
+	PATIENCE=4 eventually is_gone "$(cat ready)"
+}
+
+@test "pp_cron: a silent cut ends the shared job and spares the host's own" {
+	start_proxy
+	printf '%s\n' '# pp_cron: name=own every_host=yes repeat=1' "@every 2s $HOLD" '@every 1s true' \
+		'# pp_cron: name=shared repeat=1' '@every 1s sleep 300' >tab
+	PP_STORE_TIMEOUT=3 start pp_cron --store "$CUT_URL" tab 2>log
+	ready
+	kill -STOP "$proxy"
+	eventually grep -q 'shared: failed.*lost the database' log
+	eventually grep -q 'timeout expired' log
+	is_alive "$(cat ready)"
+}
+
+@test "a URL in the wrong place is not repeated with its password" {
+	refuses 1 "options go before" pp_lock L "--store=$URL" true
+	lacks "$stderr" s3cret
+	refuses 1 "options go before" pp_every read day "--store=$URL"
 }

@@ -50,6 +50,9 @@ def main(argv: list[str]) -> int:
             from periodic_tools.core.dates import parse_date
 
             now = parse_date(options["--at"], now)
+    for operand in (word, name):
+        if operand.startswith("-"):
+            raise Failure(f"options go before '{action}'; a name that starts with a dash needs ./ before it")
     if not name:
         raise Failure("the marker's name is empty")
     word = _check_key(word) if action == "write" else parse_frequency(word)

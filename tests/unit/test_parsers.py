@@ -15,8 +15,8 @@ from periodic_tools.cron.yamljobs import read_yaml
 from periodic_tools.periodic.history import History, Record
 from periodic_tools.sched.control import parse_command
 from periodic_tools.sched.journal import decode_records, encode_record, read_journal
-from periodic_tools.sched.library import parse_ids
 from periodic_tools.sched.reader import Splitter, job_with_params
+from periodic_tools.sched.shell.engine import parse_ids
 
 NOW = 1_800_000_000
 

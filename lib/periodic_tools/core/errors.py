@@ -41,8 +41,17 @@ def printable(text: str) -> str:
     return "".join(c if c.isprintable() else repr(os.fsencode(c))[2:-1] for c in text)
 
 
+def without_password(word: str) -> str:
+    """For a word that may be a database's URL or connection string."""
+    scheme, separator, rest = word.partition("://")
+    if separator and ":" in rest.rpartition("@")[0]:
+        word = f"{scheme}://***@{rest.rpartition('@')[2]}"
+    at = word.lower().find("password")
+    return word if at < 0 or "=" not in word[at:] else word[:at] + "password=***"
+
+
 def error_line(message: object) -> bytes:
-    return os.fsencode(f"{program}: {printable(str(message))}\n")
+    return os.fsencode(f"{program}: {printable(' '.join(map(without_password, str(message).split(' '))))}\n")
 
 
 def write_all(fd: int, data: bytes) -> None:

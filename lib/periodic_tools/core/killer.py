@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import _signal
+import errno
 import os
 import time
 
 from periodic_tools.core import procfs
 from periodic_tools.core.errors import warn
-from periodic_tools.core.loop import NEVER, Loop
+from periodic_tools.core.loop import NEVER, Loop, ignore
 from periodic_tools.core.tree import Tree, find_members
 
 TYPE_CHECKING = False
@@ -37,6 +38,10 @@ class Killer:
         self._pidfd: int | None = None
         # Reading /proc needs descriptors even when jobs have taken all the others.
         self._reserve = _reserve_descriptors()
+
+    @property
+    def busy(self) -> bool:
+        return bool(self._endings)
 
     def end(self, tree: Tree, grace: float, on_gone: Callback) -> None:
         """Call back once nothing of the tree is left. A second call can shorten the grace."""
@@ -88,12 +93,13 @@ class Killer:
         self._sweep_in(_RETRY if now < ending.kill_at and others else _RETRY / 10)
 
 
-def end_tree_now(tree: Tree, grace: float = GRACE) -> None:
+def end_trees_now(trees: list[Tree], grace: float = GRACE) -> None:
     """For a caller that has no loop of its own."""
-    loop, gone = Loop(owns_process=False), []
+    loop = Loop(owns_process=False)
     killer = Killer(loop)
-    killer.end(tree, grace, lambda: gone.append(tree))
-    while not gone:
+    for tree in trees:
+        killer.end(tree, grace, ignore)
+    while killer.busy:
         loop.wait()
     loop.close()
     killer.close()
@@ -132,6 +138,6 @@ def _send(member: procfs.Process, signals: list[int]) -> bool:
             os.close(folder)
     except (FileNotFoundError, ProcessLookupError):
         pass
-    except OSError:
-        return False
+    except OSError as error:  # after a shortage, the next look tries again
+        return error.errno not in (errno.EPERM, errno.EACCES, errno.EINVAL)
     return True

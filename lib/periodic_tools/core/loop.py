@@ -21,6 +21,10 @@ NEVER = float("inf")
 _LONGEST_POLL = 3600
 
 
+def ignore(*arguments: object) -> None:
+    """The callback for news that needs no action."""
+
+
 class Timer:
     __slots__ = ("callback", "when")
 
@@ -71,6 +75,12 @@ class Loop:
             self._signals[number] = callback
             _signal.signal(number, lambda caught, frame: self._caught.add(caught))
             _signal.pthread_sigmask(_signal.SIG_UNBLOCK, [number])
+
+    def restore_signal(self, number: int) -> None:
+        if self._signals.pop(number, None):
+            _signal.signal(number, _signal.SIG_DFL)
+            if number in self._caught:
+                os.kill(os.getpid(), number)
 
     def on_exit(self, pid: int, callback: Callable[[int], object]) -> None:
         """Call back with the child's exit code, or -N for death by signal N."""

@@ -50,7 +50,6 @@ def send_mail(
         on_done(problem and f"cannot mail {recipients}: {problem}")
 
     def exited(code: int) -> None:
-        timer.cancel()
         said = os.fsdecode(os.pread(complaints, 300, 0)).strip()
         finish(f"mail ended with {describe_exit(code)}{said and ': '}{said}" if code else None)
 
@@ -60,8 +59,6 @@ def send_mail(
         write_all(message, text)
         os.lseek(message, 0, os.SEEK_SET)
         argv = ["mail", "-s", printable(subject), *addresses]
-        child = supervisor.start(argv, environment, {0: message, 1: complaints, 2: complaints}, exited)
+        supervisor.start(argv, environment, {0: message, 1: complaints, 2: complaints}, exited, timeout=_TIMEOUT)
     except (Failure, OSError) as problem:
         finish(str(problem))
-    else:
-        timer = supervisor.loop.after(_TIMEOUT, lambda: supervisor.end(child))

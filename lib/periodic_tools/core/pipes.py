@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 
 from periodic_tools.core.errors import Failure
+from periodic_tools.core.loop import ignore
 from periodic_tools.core.process import spawn
 
 TYPE_CHECKING = False
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
 
     Sink = Callable[[bytes], object]  # gets b"" at the end of the output, or of the job
 
+_SECOND_LOOK = 0.25
 _LARGEST_PIPE = 1 << 20
 
 
@@ -47,6 +49,8 @@ class Pipes:
 
     def pause(self, pipe: Pipe, behind: Writer) -> None:
         """Until the writer has room. The job blocks once its pipe is full."""
+        if not self._paused:
+            self._loop.after(_SECOND_LOOK, ignore)  # a writer may give up waiting, which wakes no one
         self._paused[pipe] = behind
         self._loop.unwatch(pipe.reader)
 

@@ -6,7 +6,7 @@ done     marker's name    period key
 note     note's name      (empty)          the text
 session  (empty)          server's pid     host, pid and command, NUL-separated
 job      batch, period    job ID           the status of its last final attempt
-claim    cron job's name  slot, 12 digits
+claim    cron job's name  slot, 12 digits  the claimant's token
 """
 
 from __future__ import annotations
@@ -43,10 +43,11 @@ FROM pg_locks l LEFT JOIN periodic_tools s ON (s.kind, s.name, s.key) = ('sessio
 WHERE l.locktype = 'advisory' AND l.granted AND l.objsubid = 1 AND (l.classid::int8 << 32 | l.objid::int8) = %s
 AND l.database = (SELECT oid FROM pg_database WHERE datname = current_database()) ORDER BY s.at"""
 # A late claim, to catch up, is void if any later slot has been served meanwhile.
-_CLAIM = """INSERT INTO periodic_tools (kind, name, key)
-SELECT 'claim', n, k FROM unnest(%s::bytea[], %s::bytea[], %s::bool[]) AS wanted (n, k, late)
+_CLAIM = """INSERT INTO periodic_tools AS old (kind, name, key, value)
+SELECT DISTINCT ON (n, k) 'claim', n, k, token
+FROM unnest(%s::bytea[], %s::bytea[], %s::bool[], %s::bytea[]) AS wanted (n, k, late, token)
 WHERE NOT (late AND EXISTS (SELECT FROM periodic_tools WHERE kind = 'claim' AND name = n AND key > k))
-ORDER BY n, k ON CONFLICT DO NOTHING RETURNING name, key"""
+ORDER BY n, k ON CONFLICT (kind, name, key) DO UPDATE SET at = now() WHERE old.value = excluded.value RETURNING value"""
 _PRUNE_CLAIMS = """DELETE FROM periodic_tools WHERE ctid = ANY (ARRAY (
 SELECT ctid FROM periodic_tools old WHERE kind = 'claim' AND at < now() - interval '1 day' AND (
     at < now() - interval '400 days'
@@ -106,8 +107,8 @@ class PostgresStore(Store):
     def introduce(self) -> None:
         """Before the first lock: start the guard, and say who we are for --status."""
         if not self._introduced:
-            self._introduced = True
             self.connection.guard_jobs()
+            self._introduced = True
             command = procfs.command_line(int(os.readlink("/proc/self")))[:1000]
             self._query(
                 "DELETE FROM periodic_tools WHERE ctid = ANY (ARRAY (SELECT ctid FROM periodic_tools"
@@ -176,12 +177,15 @@ class PostgresStore(Store):
     def replace_note(self, name: str, text: bytes) -> None:
         self.put("note", name, "", text)
 
-    def claim(self, slots: list[tuple[str, int, bool]]) -> list[bool]:
-        """For each (cron job, slot, whether it may be catching up): whether we are the first to ask."""
-        pairs = [(record_key(name), b"%012d" % slot) for name, slot, _ in slots]
-        late = [catch_up and slot < time.time() - 1 for _, slot, catch_up in slots]
-        won = set(self._query(_CLAIM, [[name for name, _ in pairs], [key for _, key in pairs], late]))
-        return [pair in won for pair in pairs]
+    def claim(self, slots: list[tuple[str, int, bool, bytes]]) -> list[bool]:
+        """For each (cron job, slot, whether it may be catching up, token): whether that token was first."""
+        rows = [
+            (record_key(name), b"%012d" % slot, catch_up and slot < time.time() - 1, token)
+            for name, slot, catch_up, token in slots
+        ]
+        won = self._query(_CLAIM, list(map(list, zip(*rows, strict=True)))) if rows else []
+        tokens = {row[0] for row in won}
+        return [row[3] in tokens for row in rows]
 
     def prune_claims(self) -> None:
         self._query(_PRUNE_CLAIMS)

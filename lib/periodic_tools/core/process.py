@@ -5,6 +5,7 @@ from __future__ import annotations
 import _signal
 import errno
 import os
+from codecs import BOM_UTF8
 
 from periodic_tools.core.errors import Failure, attempt, cannot
 
@@ -21,6 +22,9 @@ _SHORTAGES = (errno.EAGAIN, errno.ENOMEM, errno.EMFILE, errno.ENFILE)
 
 class Shortage(Failure):
     """The system is out of processes, memory or descriptors. A later try may work."""
+
+    PAUSE, PATIENCE = 0.1, 30  # seconds between tries, and until we give up
+    TRIES = int(PATIENCE / PAUSE)
 
 
 def parse_environment(block: bytes) -> Environment:
@@ -76,7 +80,7 @@ def spawn(
         )
     except OSError as error:
         if error.errno == errno.ENOEXEC and program != "/bin/sh":  # no #! line
-            if _first_line(program).startswith(b"\xef\xbb\xbf#!"):
+            if _first_line(program).startswith(BOM_UTF8 + b"#!"):
                 raise Failure(f"cannot run {program}: a byte-order mark hides its #! line; remove it", 126) from None
             return spawn(["sh", program, *argv[1:]], environment, descriptors, session=session, program="/bin/sh")
         raise start_failure(program, error) from error

@@ -3,6 +3,8 @@
 import os
 import time
 
+from periodic_tools.core.errors import without_password
+
 TICKS = os.sysconf("SC_CLK_TCK")
 
 
@@ -49,15 +51,7 @@ def command_line(pid: int) -> str:
     words = os.fsdecode(read(f"/proc/{pid}/cmdline").rstrip(b"\0")).split("\0")
     if words[1:] and os.path.basename(words[0]).startswith("python") and os.path.isabs(words[1]):
         words[:2] = [os.path.basename(words[1])]
-    return " ".join(map(_without_password, words))
-
-
-def _without_password(word: str) -> str:
-    scheme, separator, rest = word.partition("://")
-    if separator and ":" in rest.rpartition("@")[0]:
-        word = f"{scheme}://***@{rest.rpartition('@')[2]}"
-    at = word.lower().find("password")
-    return word if at < 0 or "=" not in word[at:] else word[:at] + "password=***"
+    return " ".join(map(without_password, words))
 
 
 def descriptors(pid: int) -> list[str]:

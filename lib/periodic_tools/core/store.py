@@ -8,6 +8,7 @@ the cost of `pp_lock` and `pp_every`.
 from __future__ import annotations
 
 import os
+from codecs import BOM_UTF8
 
 from periodic_tools.core.errors import attempt, cannot
 
@@ -19,7 +20,6 @@ if TYPE_CHECKING:
     from periodic_tools.core.lock import Lock
 
 _MARKER_SUFFIX = ",periodic_v1"
-_BOM = b"\xef\xbb\xbf"
 
 
 class Store:
@@ -46,7 +46,7 @@ class Store:
 
     def done_keys(self, names: list[str]) -> list[list[str]]:
         """For each name, the period keys on record. A missing or damaged marker has none."""
-        lines = (os.fsdecode(_read(name, 1024).removeprefix(_BOM).strip()) for name in names)
+        lines = (os.fsdecode(_read(name, 1024).removeprefix(BOM_UTF8).strip()) for name in names)
         return [[line.removesuffix(_MARKER_SUFFIX)] if line.endswith(_MARKER_SUFFIX) else [] for line in lines]
 
     def is_done(self, name: str, key: str) -> bool:

@@ -7,26 +7,28 @@ import os
 import time
 
 from periodic_tools.core.killer import GRACE, Killer
-from periodic_tools.core.process import spawn
+from periodic_tools.core.loop import ignore
+from periodic_tools.core.process import spawn, start_failure
 from periodic_tools.core.tree import Tree
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
 
-    from periodic_tools.core.loop import Loop
+    from periodic_tools.core.loop import Loop, Timer
     from periodic_tools.core.process import Argv, Environment
 
     OnExit = Callable[[int], object]
 
 
 class Child:
-    __slots__ = ("code", "ending", "group", "on_exit", "tree")
+    __slots__ = ("code", "ending", "group", "on_exit", "timed_out", "timer", "tree")
 
     def __init__(self, tree: Tree, group: int, on_exit: OnExit) -> None:
         self.tree, self.group, self.on_exit = tree, group, on_exit
         self.code: int | None = None
-        self.ending = False
+        self.ending = self.timed_out = False
+        self.timer: Timer | None = None
 
 
 class Supervisor:
@@ -34,7 +36,7 @@ class Supervisor:
         self.loop = loop
         self.children: set[Child] = set()
         self.null = os.open(os.devnull, os.O_RDWR)
-        self.on_resume: Callable[[float], object] = bool  # gets the time for which Ctrl-Z stopped the jobs
+        self.on_resume: Callable[[float], object] = ignore  # gets the time for which Ctrl-Z stopped the jobs
         self._killer = Killer(loop)
         loop.on_signal(_signal.SIGTSTP, self._suspend)
 
@@ -46,14 +48,30 @@ class Supervisor:
         on_exit: OnExit,
         program: str | None = None,
         spawner: Callable[..., int] = spawn,
+        timeout: float = 0,
+        marked: bool = False,
     ) -> Child:
-        """Start a job in a session of its own, reading /dev/null unless told otherwise."""
+        """Start a job in a session of its own, reading /dev/null unless told otherwise.
+
+        One that has a timeout, here or in a batch, inherits the tree's mark too.
+        """
         tree = Tree()
         environment = environment | tree.variables(environment)
-        pid = spawner(argv, environment, {0: self.null} | descriptors, session=True, program=program)
+        try:
+            marks = [tree.open_mark(environment)] if timeout or marked else []
+        except OSError as error:
+            raise start_failure(os.fsdecode(argv[0]), error) from error
+        try:
+            descriptors = {0: self.null} | descriptors | {fd: fd for fd in marks}
+            pid = spawner(argv, environment, descriptors, session=True, program=program)
+        finally:
+            for fd in marks:
+                os.close(fd)
         tree.rooted_at(pid)
         child = self.adopt(tree, pid, on_exit)
         self.loop.on_exit(pid, lambda code: self.exited(child, code))
+        if timeout:
+            child.timer = self.loop.after(timeout, lambda: self._expire(child))
         return child
 
     def adopt(self, tree: Tree, group: int, on_exit: OnExit) -> Child:
@@ -80,10 +98,15 @@ class Supervisor:
     def drain(self, grace: float = GRACE) -> None:
         """Never return with a child alive: the last resort on the way out of an error."""
         for child in self.children:
-            child.on_exit = lambda code: None
+            child.on_exit = ignore
         self.end_all(grace)
         while self.children:
             self.loop.wait()
+
+    def _expire(self, child: Child) -> None:
+        if not child.ending:
+            child.timed_out = True
+            self.end(child)
 
     def _gone(self, child: Child) -> None:
         child.ending = False
@@ -97,6 +120,8 @@ class Supervisor:
     def _finish(self, child: Child, code: int) -> None:
         if child in self.children:
             self.children.remove(child)
+            if child.timer:
+                child.timer.cancel()
             child.on_exit(code)
 
     def _suspend(self) -> None:

@@ -18,12 +18,13 @@ from periodic_tools.core.process import parse_environment
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterable
+    from collections.abc import Callable, Iterable
 
     from periodic_tools.core.process import Environment
 
 TAGS = b"PP_JOB_TAGS"
 OWN_TAG = os.urandom(6).hex()  # every job's tag is this, a dot and a number
+witnesses: list[Callable[[Tree], object]] = []  # told of each job that starts
 _MARK = "/memfd:pp-job "
 
 
@@ -42,6 +43,8 @@ class Tree:
 
     def rooted_at(self, pid: int) -> None:
         self.pid, self.until = pid, procfs.ticks_now()
+        for witness in witnesses:
+            witness(self)
 
     def variables(self, environment: Environment) -> Environment:
         outer = environment.get(TAGS)

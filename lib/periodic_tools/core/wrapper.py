@@ -57,9 +57,9 @@ def run_wrapped(command: list[str], store: Store, lock: Lock, max_time: float = 
             return code if interrupted and code == -_signal.SIGINT else shell_status(code)
         if tree and (store.lost or not info):
             from periodic_tools.core.duration import format_duration
-            from periodic_tools.core.killer import GRACE, GRACE_AFTER_LOSS, end_tree_now
+            from periodic_tools.core.killer import GRACE, GRACE_AFTER_LOSS, end_trees_now
 
-            end_tree_now(tree, GRACE_AFTER_LOSS if store.lost else GRACE)
+            end_trees_now([tree], GRACE_AFTER_LOSS if store.lost else GRACE)
             os.waitpid(pid, os.WNOHANG)
             if store.lost:
                 raise Failure(f"ended {command[0]}: {store.lost}")

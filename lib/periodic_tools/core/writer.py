@@ -1,12 +1,14 @@
-"""Writes that may block, done in order on a thread so that they delay no timer."""
+"""Writes, and other work that may block, done in order on a thread so that they delay no timer."""
 
 from __future__ import annotations
 
 import _signal
 import _thread
+import time
 from _queue import SimpleQueue
 
 from periodic_tools.core.errors import Failure, write_all
+from periodic_tools.core.loop import NEVER, ignore
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -32,8 +34,12 @@ def start_thread(work: Callback) -> None:
 
 
 class Writer:
-    def __init__(self, loop: Loop, on_error: Callable[[Exception], object]) -> None:
-        """The loop is woken whenever the writer catches up."""
+    def __init__(self, loop: Loop, on_error: Callable[[Exception], object], patience: float = NEVER) -> None:
+        """The loop is woken whenever the writer catches up.
+
+        Once one write has taken `patience` seconds, it no longer counts as full: the caller then drops data.
+        """
+        self._patience, self._busy_since = patience, NEVER
         self._loop, self._on_error = loop, on_error
         self._queue: SimpleQueue[tuple[Callback, int]] = SimpleQueue()
         self._submitted = self._completed = 0  # each has one writing thread
@@ -46,7 +52,7 @@ class Writer:
 
     @property
     def full(self) -> bool:
-        return self._submitted - self._completed > _CAPACITY
+        return self.backlog > _CAPACITY and time.monotonic() - self._busy_since < self._patience
 
     @property
     def idle(self) -> bool:
@@ -63,12 +69,14 @@ class Writer:
     def _work(self) -> None:
         while True:
             work, size = self._queue.get()
+            self._busy_since = time.monotonic()
             try:
                 work()
             except Exception as error:
                 self._errors.append(error)
                 self._loop.post(lambda: self._on_error(self._errors.pop(0)))
+            self._busy_since = NEVER
             del work  # it may hold a temporary file open
             self._completed += size
             if self._queue.empty():
-                self._loop.post(bool)
+                self._loop.post(ignore)

@@ -52,6 +52,7 @@ class Placement:
                 stdin=fds[0],
                 stdout=fds[1],
                 stderr=fds[2],
+                pass_fds=[fd for fd in fds if fd > 2],
                 cwd=self._workdir,
                 start_new_session=session,
                 user=account.pw_uid if account else None,

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+from itertools import takewhile
 
 from periodic_tools.core.errors import Failure, printable
 from periodic_tools.core.names import digest
@@ -16,6 +17,7 @@ _COMMENTED_JOB = re.compile(r"#+\s*([*@]|\d\S*\s+[\d*])")
 # What a sixth or seventh word looks like if it is a field and not the start of the command.
 _WEEKDAY_OR_YEAR = re.compile(r"([\d*?]|sun|mon|tue|wed|thu|fri|sat)([\d*?,/#L-]|sun|mon|tue|wed|thu|fri|sat)*", re.I)
 _YEAR = re.compile(r"(\*|\?|\d{4})[\d,/-]*")
+_DURATION = re.compile(r"(\d+[hms])+")
 _TIME = re.compile(r"\d\d?:\d\d\S*")
 
 
@@ -116,8 +118,10 @@ def _has_schedule(value: str) -> bool:
 def _schedule_length(words: list[str], system: bool) -> int:
     zone = int("=" in words[0])
     first, *_ = words = [*words[zone:], *[""] * 7]
+    if first.lower() == "@every":
+        return zone + 2 + len(list(takewhile(_DURATION.fullmatch, words[2:])))
     if first.startswith("@"):
-        return zone + {"@every": 2, "@at": 2 + bool(_TIME.fullmatch(words[2]))}.get(first.lower(), 1)
+        return zone + (2 + bool(_TIME.fullmatch(words[2])) if first.lower() == "@at" else 1)
     if not _WEEKDAY_OR_YEAR.fullmatch(words[5]):
         return zone + 5
     if _YEAR.fullmatch(words[6]):

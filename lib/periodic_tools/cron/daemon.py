@@ -12,7 +12,7 @@ from periodic_tools.core.errors import BUSY, Failure
 from periodic_tools.core.writer import Writer
 from periodic_tools.cron.record import Record
 from periodic_tools.cron.run import Run
-from periodic_tools.cron.schedule import Schedule
+from periodic_tools.cron.schedule import Reboot
 from periodic_tools.cron.timetable import LATEST_START, Entry, Timetable
 
 TYPE_CHECKING = False
@@ -83,6 +83,7 @@ class Daemon:
         if not by_hand:
             self.count_run(job)
         served = None if by_hand else max(slot, time.time() - job.offset)
+        record.served = served or record.served
         return Run(self.runner, job, record, slot, lambda ended: self._ended(ended, served))
 
     def skip(self, job: Job) -> None:
@@ -119,7 +120,7 @@ class Daemon:
         self.log.say("warn", f"missed its runs from {job.times.format(slot)} until now", job.name)
 
     def _request(self, job: Job, slot: float, answer: Callable[[Failure | None], object] | None = None) -> None:
-        if self.fleet and not job.every_host and type(job.times) is not Schedule:  # @reboot is each host's own
+        if self.fleet and not job.every_host and not isinstance(job.times, Reboot):  # @reboot is each host's own
             self.fleet.request(job, slot, answer)
         elif run := self.prepare(job, slot, by_hand=bool(answer)):
             run.start()
@@ -176,7 +177,7 @@ class Daemon:
         first = self._restore(job, now) if self._state and (job.catch_up or job.repeat) else None
         if not job.enabled or (job.repeat and self.records[job.name].begun >= job.repeat):
             return
-        if type(job.times) is Schedule:  # @reboot
+        if isinstance(job.times, Reboot):
             if not at_start:
                 return
             first = now
@@ -199,7 +200,7 @@ class Daemon:
             self._state.write(job.name, now, 0)
             return None
         self.records[job.name].begun = max(self.records[job.name].begun, saved[1])
-        return job.times.next_after(min(saved[0], now)) if job.catch_up else None
+        return job.times.next_after(min(max(saved[0], self.records[job.name].served), now)) if job.catch_up else None
 
     def _stop(self) -> None:
         self._stops += 1

@@ -6,12 +6,13 @@ cannot be claimed is tried again each second, until it is too late or the job's 
 
 from __future__ import annotations
 
+import os
 import time
 
 from periodic_tools.core.errors import BUSY, Failure
 from periodic_tools.core.killer import GRACE_AFTER_LOSS
 from periodic_tools.core.postgres import PostgresStore, check_url
-from periodic_tools.core.writer import Writer
+from periodic_tools.core.writer import Writer, start_thread
 from periodic_tools.cron.timetable import LATEST_START
 
 TYPE_CHECKING = False
@@ -32,6 +33,7 @@ _PRUNE_EVERY = 3600
 class _Request:
     def __init__(self, job: Job, slot: float, answer: Answer | None) -> None:
         self.job, self.slot, self.answer = job, slot, answer  # only a run by hand awaits an answer
+        self.token = os.urandom(8)  # if the answer to a claim is lost, the retry knows it for its own
         self.made = time.monotonic()
         self.won = answer is not None
         self.reported = False
@@ -63,8 +65,10 @@ class Fleet:
             self._thread.submit(lambda: self._claim(requests))
 
     def ended(self, run: Run) -> None:
-        if run in self._runs and (lock := self._runs.pop(run)[1]):
+        store, lock = self._runs.pop(run, (None, None))
+        if store and lock:
             self._thread.submit(lock.release)
+            self._close_if_unused(store)
 
     def stop(self) -> None:
         self._stopped = True
@@ -74,6 +78,9 @@ class Fleet:
         deadline = time.monotonic() + 2
         while not self._thread.idle and time.monotonic() < deadline:
             self._loop.wait(deadline)
+        self._loop.wait(0)
+        if self._asking:
+            self._log.say("error", "stopped while the database had yet to answer a claim; that run may be lost")
 
     def _connected(self) -> PostgresStore:
         """On the thread."""
@@ -90,7 +97,7 @@ class Fleet:
         try:
             store = self._connected()
             asked = [each for each in requests if not each.won]
-            verdicts = store.claim([(each.job.name, int(each.slot), each.job.catch_up) for each in asked])
+            verdicts = store.claim([(each.job.name, int(each.slot), each.job.catch_up, each.token) for each in asked])
             for each, won in zip(asked, verdicts, strict=True):
                 each.won = won
             exclusive = [each for each in requests if each.won and not each.job.allow_overlap]
@@ -98,7 +105,7 @@ class Fleet:
                 exclusive, store.try_locks([f"pp_cron:{e.job.name}" for e in exclusive]), strict=True
             ):
                 each.lock = lock
-        except Failure as failure:
+        except (Failure, OSError) as failure:
             message = str(failure)
             self._loop.post(lambda: self._unreachable(requests, message))
         else:
@@ -115,7 +122,9 @@ class Fleet:
                 self._daemon.count_run(each.job)
             elif not (each.lock or each.job.allow_overlap):
                 self._daemon.skip(each.job)
-            elif not self._stopped and (run := self._daemon.prepare(each.job, each.slot, by_hand=bool(each.answer))):
+            elif self._stopped:
+                self._give_up(each, "the daemon stopped just as it had claimed it")
+            elif run := self._daemon.prepare(each.job, each.slot, by_hand=bool(each.answer)):
                 self._runs[run] = store, each.lock
                 run.start()
             if each.lock and not run:
@@ -129,21 +138,32 @@ class Fleet:
         requests += self._waiting
         newest, self._waiting = {each.job.name: each for each in requests if not each.answer}, []
         for each in requests:
-            job, each.lock = each.job, None
+            job, each.lock = each.job, None  # a lock is only ever dropped here with its session
             if each.answer:
                 each.answer(Failure(message))
             elif newest[job.name] is not each or now - each.made > LATEST_START:
-                self._daemon.any_failed = True
-                self._daemon.records[job.name].count("the database was unreachable", 0, time.time())
-                self._log.say("error", f"gave up on its run at {job.times.format(each.slot)}: {message}", job.name)
+                self._give_up(each, message)
             else:
                 self._waiting.append(each)
                 if not each.reported:
                     each.reported = True
                     self._log.say("error", f"cannot start yet: {message}", job.name)
 
+    def _give_up(self, request: _Request, reason: str) -> None:
+        job, self._daemon.any_failed = request.job, True
+        self._daemon.records[job.name].count("could not be claimed", 0, time.time())
+        self._log.say("error", f"gave up on its run at {job.times.format(request.slot)}: {reason}", job.name)
+
     def _lost(self, store: PostgresStore) -> None:
         self._log.say("error", store.lost)
-        for run in [run for run, (used, lock) in self._runs.items() if used is store and lock]:
+        for run in self._locked_runs(store):
             run.end(str(store.lost), GRACE_AFTER_LOSS)
-        self._loop.after(2 * GRACE_AFTER_LOSS, lambda: self._thread.submit(store.close))
+        self._close_if_unused(store)
+
+    def _locked_runs(self, store: PostgresStore) -> list[Run]:
+        return [run for run, (used, lock) in self._runs.items() if used is store and lock]
+
+    def _close_if_unused(self, store: PostgresStore) -> None:
+        """At once, and not behind a reconnect, or its guard would end the host's own jobs too."""
+        if store.lost and not self._locked_runs(store):
+            start_thread(store.close)

@@ -6,6 +6,7 @@ import os
 import time
 
 from periodic_tools.core.errors import Failure, printable
+from periodic_tools.core.loop import ignore
 from periodic_tools.core.period import iso_time
 from periodic_tools.core.writer import Writer
 
@@ -26,7 +27,7 @@ def parse_level(text: str) -> str:
 
 class Log:
     def __init__(self, loop: Loop, as_json: bool, passthrough: bool) -> None:
-        self.writer = Writer(loop, lambda error: None)  # there is nowhere to say that the log failed
+        self.writer = Writer(loop, ignore, patience=0.2)  # there is nowhere to say that the log failed
         self.as_json, self.passthrough = as_json, passthrough
         self.level = "info"
         self._dropped = 0
@@ -40,7 +41,7 @@ class Log:
             self._write(2, self._format([os.fsencode(printable(str(message)))], job, level=level))
 
     def job_output(self, job: str, fd: int, lines: bytes) -> None:
-        if self.passthrough:
+        if self.passthrough or self.writer.backlog > _MOST_QUEUED:  # what will be dropped needs no tags
             self._write(fd, lines)
         else:
             stream = "stdout" if fd == 1 else "stderr"

@@ -11,6 +11,7 @@ from periodic_tools.core import cli
 from periodic_tools.core.duration import format_duration, parse_duration
 from periodic_tools.core.errors import Failure, warn
 from periodic_tools.cron.job import Job
+from periodic_tools.cron.schedule import Reboot
 from periodic_tools.cron.sources import Loaded, Sources
 from periodic_tools.cron.timetable import Entry, Timetable
 from periodic_tools.cron.zones import check_tz_variable
@@ -128,7 +129,7 @@ def _preview(loaded: Loaded, options: Arguments, count: int) -> int:
         zones = {job.times.zone for job in jobs}
         now = parse_date(options["--from"], now, zones.pop() if len(zones) == 1 else None)
     for job in jobs:
-        if job.path and job.times.next_after(now) is None and "@reboot" not in job.schedule.lower():
+        if job.path and job.times.next_after(now) is None and not isinstance(job.times, Reboot):
             warn(f"{job.path}: line {job.line}: {job.name} never runs")
     if options["--test"]:
         if os.isatty(1):

@@ -13,6 +13,7 @@ class Record:
     active = 0  # runs that count for overlap: those that await a retry too
     running = begun = successes = failures = skipped = timeouts = 0
     seconds = 0.0
+    served = 0.0  # every slot up to here has had its run begun
     buckets: tuple[int, ...] = (0,) * (len(BUCKETS) + 1)
     last_result: str | None = None
     last_start: float | None = None

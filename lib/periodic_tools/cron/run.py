@@ -27,7 +27,6 @@ if TYPE_CHECKING:
     from periodic_tools.cron.record import Record
 
 _HOOK_TIMEOUT = 300
-_SHORTAGE_PAUSE, _SHORTAGE_TRIES = 0.25, 120
 
 
 class Runner:
@@ -52,18 +51,18 @@ class Run:
         runner.runs.add(self)
         record.active += 1
 
-    def start(self, tries_left: int = _SHORTAGE_TRIES) -> None:
+    def start(self, tries_left: int = Shortage.TRIES) -> None:
         job, runner = self.job, self._runner
-        self._output, self._timed_out, self._timer = Output(runner, job), False, None
+        self._output, self._timer = Output(runner, job), None
         problem = None
         try:
-            self._child = self._launch(job.command, {}, self._output, self._exited)
+            self._child = self._launch(job.command, {}, self._output, self._exited, job.timeout)
         except Failure as failure:
             if isinstance(failure, Shortage) and tries_left:
-                if tries_left == _SHORTAGE_TRIES:
+                if tries_left == Shortage.TRIES:
                     runner.log.say("warn", f"{failure}; trying again", job.name)
                 runner.pipes.abandon_strays()
-                self._timer = runner.loop.after(_SHORTAGE_PAUSE, lambda: self.start(tries_left - 1))
+                self._timer = runner.loop.after(Shortage.PAUSE, lambda: self.start(tries_left - 1))
                 return
             problem = failure
         self._attempts, self._began = self._attempts + 1, time.monotonic()
@@ -73,8 +72,6 @@ class Run:
             runner.log.say("debug", f"started: {job.command}", job.name)
         if problem:
             self._exited(problem.status, str(problem))
-        elif job.timeout:
-            self._timer = runner.loop.after(job.timeout, self._expire)
 
     def end(self, reason: str, grace: float) -> None:
         self.cut_short = self.cut_short or reason
@@ -85,7 +82,7 @@ class Run:
         else:  # between two attempts
             self._conclude()
 
-    def _launch(self, command: str, extra: Environment, output: Output, on_exit: OnExit) -> Child:
+    def _launch(self, command: str, extra: Environment, output: Output, on_exit: OnExit, timeout: float) -> Child:
         job, environment = self.job, self._runner.environment
         spawner: Callable[..., int] = spawn
         if job.user or job.workdir:
@@ -98,23 +95,16 @@ class Run:
         environment = environment | {os.fsencode(name): os.fsencode(value) for name, value in pairs} | extra
         try:
             argv, program = [job.shell, "-c", command], job.shell if "/" in job.shell else None
-            return self._runner.supervisor.start(argv, environment, output.open(), on_exit, program, spawner)
+            return self._runner.supervisor.start(argv, environment, output.open(), on_exit, program, spawner, timeout)
         except (Failure, OSError) as error:
             output.close_pipes()
             raise (start_failure(job.shell, error) if isinstance(error, OSError) else error) from None
 
-    def _expire(self) -> None:
-        if self._child:
-            self._timed_out = True
-            self._record.timeouts += 1
-            self._runner.supervisor.end(self._child)
-
     def _exited(self, code: int, reason: str = "") -> None:
         job, runner, duration = self.job, self._runner, time.monotonic() - self._began
-        if self._timer:
-            self._timer.cancel()
-        self._child, self._timer = None, None
-        if self._timed_out:
+        child, self._child = self._child, None
+        if child and child.timed_out:
+            self._record.timeouts += 1
             code, reason = TIMED_OUT, f"timed out after {format_duration(job.timeout)}"
         self.failure = self.cut_short or reason or (describe_exit(code) if code else "")
         self._record.running -= 1
@@ -145,19 +135,17 @@ class Run:
             return
 
         def exited(code: int) -> None:
-            timer.cancel()
             output.finished("")
             if code:
                 runner.log.say("error", f"{key} failed: {describe_exit(code)}", job.name)
 
         output = Output(runner, job, is_hook=True)
         try:
-            child = self._launch(command, {b"PP_STATUS": b"%d" % status}, output, exited)
+            self._launch(command, {b"PP_STATUS": b"%d" % status}, output, exited, _HOOK_TIMEOUT)
         except Failure as failure:
             runner.log.say("error", f"{key} failed: {failure}", job.name)
         else:
             output.started()
-            timer = runner.loop.after(_HOOK_TIMEOUT, lambda: runner.supervisor.end(child))
 
     def _mail(self) -> None:
         job, runner, body = self.job, self._runner, self._output.text()

@@ -16,8 +16,6 @@ _LONGEST = 1000
 
 
 class Schedule:
-    """The base is @reboot, which has no time of its own."""
-
     __slots__ = ("zone",)
 
     def __init__(self, zone: tzinfo | None) -> None:
@@ -30,6 +28,12 @@ class Schedule:
     def format(self, moment: float) -> str:
         local = datetime.fromtimestamp(moment, self.zone)
         return (local if self.zone else local.astimezone()).isoformat(timespec="seconds")
+
+
+class Reboot(Schedule):
+    """It has no time of its own: the daemon runs it as it starts."""
+
+    __slots__ = ()
 
 
 class Once(Schedule):
@@ -126,7 +130,7 @@ def parse_schedule(text: str, zone: tzinfo | None, now: float, crontab: bool = F
     if word in _WORDS and not rest:
         return Cron(Fields(_WORDS[word].split(), crontab), zone)
     if word == "@reboot" and not rest:
-        return Schedule(zone)
+        return Reboot(zone)
     if word == "@every" and rest:
         spaced_units = all(not each[-1].isdigit() for each in rest[:-1])
         if seconds := parse_duration(("" if spaced_units else " ").join(rest), "@every"):

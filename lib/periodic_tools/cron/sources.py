@@ -6,6 +6,7 @@ import os
 import re
 import stat
 import time
+from codecs import BOM_UTF8
 
 from periodic_tools.core.errors import Failure, attempt
 from periodic_tools.cron.crontab import read_crontab
@@ -133,7 +134,7 @@ class Sources:
         elif b"\0" in data:
             raise Failure(f"{path}: it is binary or UTF-16; save it as UTF-8")
         else:
-            file = read_crontab(os.fsdecode(data.removeprefix(b"\xef\xbb\xbf")), path, time.time(), self._system)
+            file = read_crontab(os.fsdecode(data.removeprefix(BOM_UTF8)), path, time.time(), self._system)
         for job in file.jobs:
             if job.catch_up and not self._has_state:
                 raise Failure(f"{path}: line {job.line}: catch_up needs --state DIR")

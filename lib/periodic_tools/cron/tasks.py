@@ -9,10 +9,10 @@ from collections.abc import Callable, Iterable, Sequence
 from datetime import datetime, timedelta
 
 from periodic_tools.core.errors import Failure, warn
-from periodic_tools.core.killer import end_tree_now
+from periodic_tools.core.killer import end_trees_now
 from periodic_tools.core.process import describe_exit, spawn
 from periodic_tools.core.tree import Tree
-from periodic_tools.cron.schedule import Every, Once, Schedule, parse_schedule
+from periodic_tools.cron.schedule import Every, Once, Reboot, parse_schedule
 from periodic_tools.cron.timetable import LATEST_START, Entry, Timetable
 from periodic_tools.cron.zones import find_zone
 
@@ -70,7 +70,7 @@ class Scheduler:
         now = time.time()
         start = now if task.start is None else task.start
         schedule = task.schedule or (Every(task.interval, None, start) if task.interval else Once(start, None))
-        first = now if type(schedule) is Schedule else None if task.schedule else max(start, now)
+        first = now if isinstance(schedule, Reboot) else None if task.schedule else max(start, now)
         with self._changed:
             if task.count is None or task.runs < task.count:
                 self._tasks[str(id(task))] = task
@@ -103,8 +103,7 @@ class Scheduler:
                 self._changed.wait_for(lambda: not self._running)
                 self._stopped = False
         finally:  # after Ctrl-C
-            for tree in list(self._commands):
-                end_tree_now(tree)
+            end_trees_now(list(self._commands))
 
     def _start_due(self) -> None:
         now = time.time()

@@ -59,19 +59,15 @@ class Alerts:
         codes: list[int] = []
         try:
             argv = [find_bash(self._environment), "-c", _HOOK, f"PERIODIC_ON_{event}", *words]
-            child = supervisor.start(argv, self._environment, descriptors, codes.append)
+            child = supervisor.start(argv, self._environment, descriptors, codes.append, timeout=timeout)
         except Failure as failure:
             self._screen.warn(f"PERIODIC_ON_{event} failed: {failure}")
             return
         finally:
             os.close(state)
-        timer = supervisor.loop.after(timeout or float("inf"), lambda: supervisor.end(child))
-        was_cut_off = False
         while not codes:
             supervisor.loop.wait()
-            was_cut_off |= child.ending
-        timer.cancel()
-        if was_cut_off:
+        if child.timed_out:
             self._screen.warn(f"PERIODIC_ON_{event} was cut off; its limit is {format_duration(timeout)}")
         elif codes[0]:
             self._screen.warn(f"PERIODIC_ON_{event} failed: {describe_exit(codes[0])}; see {self._log.path}")

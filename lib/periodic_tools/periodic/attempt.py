@@ -41,6 +41,7 @@ class Attempt:
     def begin(self, has_siblings: bool) -> None:
         self._log.note(f"run {self.part.path}" + (" (in parallel)" if has_siblings else ""))
         self._record.first, stdout = self._log.flush(), self._log.fd
+        self._log.keep_copy(self._record.first)
         if has_siblings:
             self._side_files[1] = self._record.log, stdout = self._log.open_side_file()
             self._record.first = 0
@@ -84,6 +85,7 @@ class Attempt:
 
     def _gather_output(self) -> None:
         record, log = self._record, self._log
+        record.first = log.restore() or record.first
         if 1 in self._side_files:
             log.note(f"output of {self.part.path}:")
             record.log, record.first = log.path, log.flush()

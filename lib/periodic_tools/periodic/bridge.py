@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import _signal
 import os
+from codecs import BOM_UTF8
 
 from periodic_tools.core import errors
 from periodic_tools.core.errors import Failure, attempt
@@ -21,7 +22,7 @@ if TYPE_CHECKING:
     from periodic_tools.core.process import Environment
 
 _LARGEST_CONFIG = 1 << 20
-_BOM = b"\xef\xbb\xbf"
+_STOP_SIGNALS = (_signal.SIGHUP, _signal.SIGINT, _signal.SIGTERM)
 _ALREADY_REPORTED = 111
 
 
@@ -69,10 +70,14 @@ class SourcedConfig(Config):
 
     def load(self) -> bool:
         """Wait for the config. False if it ended the run with `exit 0`."""
-        while self._code is None:
-            if self._report.endswith(b"\0\0") and self._parse():
-                return True
+        for number in _STOP_SIGNALS:
+            self._loop.on_signal(number, lambda n=number: self._stop(n))  # type: ignore[misc]
+        while self._code is None and not (self._report.endswith(b"\0\0") and self._parse()):
             self._loop.wait()
+        for number in _STOP_SIGNALS:
+            self._loop.restore_signal(number)
+        if self._code is None:
+            return True
         if self._code == _ALREADY_REPORTED:
             os._exit(1)
         if self._code:
@@ -85,7 +90,7 @@ class SourcedConfig(Config):
         os.umask(int(self._umask, 8))
         if self._folder:
             with attempt("enter", os.fsdecode(self._folder)):
-                if self._folder != os.getcwdb():  # we may stand in a folder that we could not enter
+                if self._folder != os.readlink(b"/proc/self/cwd"):  # we may stand in a folder that we could not enter
                     os.chdir(self._folder)
         for kind in range(16):  # RLIM_NLIMITS
             resource.setrlimit(kind, resource.prlimit(self._pid, kind))
@@ -99,7 +104,20 @@ class SourcedConfig(Config):
 
     def _give_up(self) -> None:
         errors.warn(f"ended the EXIT trap of {self.path}: still running after 1m")
-        os.kill(self._pid, _signal.SIGKILL)
+        self._end_bash()
+
+    def _stop(self, number: int) -> None:
+        self._end_bash()
+        raise Failure(f"stopped while loading {self.path}", -number)
+
+    def _end_bash(self) -> None:
+        from periodic_tools.core.killer import end_trees_now
+        from periodic_tools.core.tree import Tree
+
+        tree = Tree()
+        tree.since = 0
+        tree.rooted_at(self._pid)
+        end_trees_now([tree] if self._code is None else [])
 
     def _exited(self, code: int) -> None:
         self._code = code
@@ -146,10 +164,10 @@ def _copy_if_needed(path: str) -> list[int]:
     if (at := text.find(b"\r\n")) >= 0:
         line = text.count(b"\n", 0, at) + 1
         raise Failure(f"{path}: line {line}: CRLF (Windows) line ends; fix them with: sed -i 's/\\r$//' {path}")
-    if os.path.isfile(path) and not text.startswith(_BOM):
+    if os.path.isfile(path) and not text.startswith(BOM_UTF8):
         return []
-    if text.startswith(_BOM) and b"BASH_SOURCE" in text:
+    if text.startswith(BOM_UTF8) and b"BASH_SOURCE" in text:
         raise Failure(f"{path}: line 1: it starts with a byte-order mark; save it as UTF-8 without a BOM")
     copy = move_up(os.memfd_create("periodic.conf"))
-    errors.write_all(copy, text.removeprefix(_BOM))
+    errors.write_all(copy, text.removeprefix(BOM_UTF8))
     return [copy]

@@ -7,6 +7,7 @@ import time
 from periodic_tools.core.errors import attempt, copy_range, printable, write_all
 
 _LONGEST_TAIL = 256 << 10
+_LARGEST_COPY = 4 << 20
 _FLAGS = os.O_RDWR | os.O_APPEND | os.O_CREAT | os.O_NOFOLLOW
 
 
@@ -18,6 +19,7 @@ class Log:
         self.start = self.size()  # an earlier run in the same second comes before this
         self._pending: list[str] = []
         self._side_files = 0
+        self._copy = bytearray()  # of its beginning
 
     def size(self) -> int:
         return os.fstat(self.fd).st_size
@@ -35,6 +37,24 @@ class Log:
                 data = b"\n" + data
             write_all(self.fd, data)
         return size + len(data)
+
+    def keep_copy(self, size: int) -> None:
+        """Before a part starts. Its `>/dev/stderr` would reopen the log, and so truncate it."""
+        self._copy += os.pread(self.fd, max(0, min(size, _LARGEST_COPY) - len(self._copy)), len(self._copy))
+
+    def restore(self) -> int | None:
+        """If the log was truncated: put back the copy, and return where the part's remaining output starts."""
+        if self.size() >= len(self._copy) and self._copy.startswith(os.pread(self.fd, min(64, len(self._copy)), 0)):
+            return None
+        path, fd = self.open_side_file()
+        with attempt("write", self.path):
+            copy_range(self.fd, 0, self.size(), fd)
+            os.ftruncate(self.fd, 0)
+            write_all(self.fd, bytes(self._copy))
+        self.note("the part truncated the log, losing its earlier output; write >&2, not >/dev/stderr")
+        start = self.flush()
+        self.absorb(path, fd)
+        return start
 
     def open_side_file(self) -> tuple[str, int]:
         """For output that must wait its turn. If periodic dies, it stays beside the log."""

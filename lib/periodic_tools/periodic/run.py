@@ -24,7 +24,12 @@ if TYPE_CHECKING:
     from periodic_tools.periodic.plan import Plan
     from periodic_tools.periodic.screen import Screen
 
-_STOP_SIGNALS = {_signal.SIGHUP: "SIGHUP", _signal.SIGINT: "SIGINT", _signal.SIGTERM: "SIGTERM"}
+_STOP_SIGNALS = {
+    _signal.SIGHUP: "SIGHUP",
+    _signal.SIGINT: "SIGINT",
+    _signal.SIGQUIT: "SIGQUIT",
+    _signal.SIGTERM: "SIGTERM",
+}
 
 
 class Run:
@@ -136,7 +141,9 @@ class Run:
         argv = [attempt.part.path, *self.settings.part_arguments]
         self.screen.started(attempt.part)
         try:
-            attempt.child = self.supervisor.start(argv, self.environment, attempt.descriptors, exited, argv[0])
+            attempt.child = self.supervisor.start(
+                argv, self.environment, attempt.descriptors, exited, argv[0], marked=bool(job.timeout)
+            )
         except Failure as failure:
             self._batch.started(job, time.monotonic())
             exited(failure.status, str(failure).removeprefix(f"cannot run {argv[0]}: "))

@@ -39,7 +39,7 @@ class Callback:
         if self._child:
             self.launcher.supervisor.end(self._child, grace)
 
-    def _start(self, tries_left: int = 100) -> None:
+    def _start(self, tries_left: int = Shortage.TRIES) -> None:
         loop = self.launcher.supervisor.loop
         if self._cancelled:
             loop.post(lambda: self._next(0))
@@ -50,7 +50,7 @@ class Callback:
             self._child = self.launcher.start(argv, variables, self._output, self._next)
         except Failure as failure:
             if isinstance(failure, Shortage) and tries_left:
-                loop.after(0.1, lambda: self._start(tries_left - 1))
+                loop.after(Shortage.PAUSE, lambda: self._start(tries_left - 1))
             else:
                 self._output.warn(failure)
                 status = failure.status

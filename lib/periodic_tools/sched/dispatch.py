@@ -22,9 +22,8 @@ if TYPE_CHECKING:
     from periodic_tools.sched.settings import Settings
 
 _STARTS_PER_TURN = 8  # between two looks at the deadlines
-_MOST_DELAYED = 10_000
+_MOST_DELAYED = 1000  # under --store, each retry that waits holds a lock
 _RECHECK = 0.1
-_LONGEST_SHORTAGE = 30
 
 
 class Dispatcher:
@@ -109,13 +108,11 @@ class Dispatcher:
         return True
 
     def _start(self, job: Job) -> None:
+        self._journal.claim(job, lambda claim: self._claimed(job, claim))
+
+    def _claimed(self, job: Job, claim: str) -> None:
         batch = self.batch
-        try:
-            claim = self._journal.claim(job)
-        except Failure:
-            batch.put_back(job)
-            raise
-        if claim == SETTLED:
+        if claim == SETTLED or batch.closed or self._feed.is_withdrawn(job.id):
             batch.settle(job)
         elif claim == FREE:
             self._launch(job)
@@ -150,10 +147,10 @@ class Dispatcher:
         now = time.monotonic()
         self._output.pipes.abandon_strays()
         self._short_since = now if self._children else self._short_since or now
-        if now - self._short_since > _LONGEST_SHORTAGE:
-            raise shortage
+        if now - self._short_since > Shortage.PATIENCE:
+            self._session.fail(shortage)
         self._pausing = True
-        self._loop.after(_RECHECK, lambda: setattr(self, "_pausing", False))
+        self._loop.after(Shortage.PAUSE, lambda: setattr(self, "_pausing", False))
 
     def _end(self, jobs: list[Job]) -> None:
         grace = min(self._settings.grace, GRACE_AFTER_LOSS) if self._journal.lost else self._settings.grace

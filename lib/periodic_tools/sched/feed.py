@@ -19,7 +19,7 @@ class Feed:
     def __init__(self, reader: Reader, journal: Journal, results: Results, params: bool, warn: Callable[[str], object]):
         self.reader, self._journal, self._results, self._params, self._warn = reader, journal, results, params, warn
         self._records: list[bytes] = []  # the next one last
-        self._withdrawn: set[bytes] = set()
+        self.withdrawn: set[bytes] = set()  # aborted before they came
 
     @property
     def exhausted(self) -> bool:
@@ -29,7 +29,7 @@ class Feed:
         """None if no more has arrived yet. A job with the outcome FAILED had a bad line."""
         while self._records or self._refill():
             record = self._records.pop()
-            if self._withdrawn and (id := self._ids([record])[0]) in self._withdrawn:
+            if self.withdrawn and self.is_withdrawn(id := self._ids([record])[0]):
                 self._results.add_unstarted([id], UNDISPATCHED)
                 continue
             try:
@@ -45,8 +45,14 @@ class Feed:
         """Keep an ID from starting. False if it cannot come any more."""
         may_come = id in self._ids(self._records) or self.reader.may_yield(id)
         if may_come:
-            self._withdrawn.add(id)
+            self.withdrawn.add(id)
         return may_come
+
+    def is_withdrawn(self, id: bytes) -> bool:
+        """An abort counts once."""
+        found = id in self.withdrawn
+        self.withdrawn.discard(id)
+        return found
 
     def abandon(self) -> None:
         """The batch has stopped. Account for all that has been read."""

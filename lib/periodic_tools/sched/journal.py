@@ -10,6 +10,7 @@ from __future__ import annotations
 import fcntl
 import os
 import struct
+from codecs import BOM_UTF8
 
 from periodic_tools.core.batch import OK
 from periodic_tools.core.durable import make_folder, replace_file
@@ -70,9 +71,12 @@ class Journal:
     def done_among(self, ids: list[bytes]) -> set[bytes]:
         return set()
 
-    def claim(self, job: Job) -> str:
-        """FREE: start it. TAKEN or OUTLIVED (by a killed run's job): ask again. SETTLED: its outcome is set."""
-        return FREE
+    def claim(self, job: Job, then: Callable[[str], object]) -> None:
+        """Answers now or later.
+
+        FREE: start it. TAKEN or OUTLIVED (by a killed run's job): ask again. SETTLED: its outcome is set.
+        """
+        then(self._verdict(job))
 
     def conclude(self, job: Job) -> None:
         """The job's last attempt has succeeded, failed or expired."""
@@ -82,6 +86,9 @@ class Journal:
 
     def close(self) -> None:
         pass
+
+    def _verdict(self, job: Job) -> str:
+        return FREE
 
 
 class JournalCopy(Journal):
@@ -116,7 +123,7 @@ class FileJournal(JournalCopy):
         self._unsynced = False
         self._failure: Failure | None = None
 
-    def claim(self, job: Job) -> str:
+    def _verdict(self, job: Job) -> str:
         if job.id in self._done:  # it came twice
             job.outcome, job.status = OK, 0
             return SETTLED
@@ -171,7 +178,7 @@ def read_journal(path: str, period: str) -> tuple[set[bytes], int]:
         return set(), 0
     with attempt("read", path), open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
         first = file.readline(200)
-        header, wanted = first.removeprefix(b"\xef\xbb\xbf").split(), _header(period).split()
+        header, wanted = first.removeprefix(BOM_UTF8).split(), _header(period).split()
         if not header and not file.read(1):
             return set(), 0
         if header[:3] != wanted[:3] or not first.endswith(b"\n"):

@@ -27,6 +27,7 @@ class Launcher:
     def __init__(self, supervisor: Supervisor, environment: Environment, program: str | None = None) -> None:
         self.supervisor, self.environment, self._program = supervisor, environment, program
         self.claims: Claims | None = None
+        self.marked = False
 
     def start(
         self, argv: list[bytes], variables: Environment, output: Output, on_exit: OnExit, job: Job | None = None
@@ -48,35 +49,30 @@ class Launcher:
     def _start(self, argv: list[bytes], variables: Environment, streams: list[Stream], on_exit: OnExit) -> Child:
         """Without streams, the job gets our own stdout and stderr."""
         descriptors = {1: streams[0].pipe.writer, 2: streams[1].pipe.writer} if streams else {}
-        if self.claims:
-            child = self._start_claimed(self.claims, argv, variables, descriptors, on_exit)
-        else:
-            child = self.supervisor.start(argv, self.environment | variables, descriptors, on_exit, self._program)
+        claims, claim = self.claims, self.claims.open() if self.claims else -1
+
+        def exited(code: int) -> None:
+            if claims:
+                claims.drop(claim)
+                os.close(claim)
+            on_exit(code)
+
+        try:
+            if claims:
+                claims.hold(claim, variables[b"PP_JOB_ID"])
+                descriptors[claim] = claim
+            environment = self.environment | variables
+            child = self.supervisor.start(argv, environment, descriptors, exited, self._program, marked=self.marked)
+        except BaseException:
+            if claims:
+                os.close(claim)
+            raise
         for stream in streams:
             stream.pipe.close_writer()
         return child
 
     def close(self) -> None:
         pass
-
-    def _start_claimed(
-        self, claims: Claims, argv: list[bytes], variables: Environment, descriptors: dict[int, int], on_exit: OnExit
-    ) -> Child:
-        fd = claims.open()
-
-        def exited(code: int) -> None:
-            claims.drop(fd)
-            os.close(fd)
-            on_exit(code)
-
-        try:
-            claims.hold(fd, variables[b"PP_JOB_ID"])
-            return self.supervisor.start(
-                argv, self.environment | variables, descriptors | {fd: fd}, exited, self._program
-            )
-        except BaseException:
-            os.close(fd)
-            raise
 
 
 class ShellLauncher(Launcher):
@@ -145,6 +141,7 @@ class _Worker:
         for fd in (woken, answer, mark):
             os.close(fd)
         owner.alive += 1
+        Tree().rooted_at(self._pid)  # so that a database lock's guard hears of it
         supervisor.loop.on_exit(self._pid, self._died)
         supervisor.loop.watch(self._answers, self._answered)
 

@@ -50,7 +50,7 @@ The status is 123 if a job failed or timed out.
 
 def main(argv: list[str]) -> int:
     if argv[:1] == ["--serve-shell"]:  # pp_sched.sh starts us so; no person does
-        from periodic_tools.sched.library import serve
+        from periodic_tools.sched.shell.engine import serve
 
         return serve(argv[1:])
     options = cli.parse(USAGE, argv, options_first=True)

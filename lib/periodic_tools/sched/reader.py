@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import stat
 from _collections import deque
+from codecs import BOM_UTF8
 
 from periodic_tools.core.batch import Job
 from periodic_tools.core.duration import parse_duration
@@ -17,7 +18,6 @@ if TYPE_CHECKING:
 LONGEST_RECORD = 128_000  # the kernel's limit for one argument is 131,072 bytes
 _READ_AHEAD = 1 << 20
 _CHUNK = 1 << 15
-_BOM = b"\xef\xbb\xbf"
 
 
 class Splitter:
@@ -42,7 +42,7 @@ class Splitter:
         cut = max(map(text.rfind, self._ends)) + 1 if data else len(text)
         chunk, self._rest = text[:cut], text[cut:]
         if chunk and self._at_start and self._separator != b"\0":
-            chunk, self._at_start = chunk.removeprefix(_BOM), False
+            chunk, self._at_start = chunk.removeprefix(BOM_UTF8), False
         return chunk
 
     def split(self, chunk: bytes) -> list[bytes]:

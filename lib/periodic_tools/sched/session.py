@@ -10,7 +10,7 @@ from periodic_tools.core.batch import IDLE_TIMEOUT, STOPPED_BY_SIGNAL, STOPPED_B
 from periodic_tools.core.duration import format_duration
 from periodic_tools.core.errors import Failure, cannot
 from periodic_tools.core.killer import GRACE
-from periodic_tools.core.loop import Loop
+from periodic_tools.core.loop import Loop, ignore
 from periodic_tools.core.period import period_key
 from periodic_tools.core.supervisor import Supervisor
 from periodic_tools.sched.callbacks import Callback
@@ -75,7 +75,7 @@ class Session:
 
     def warn(self, message: str) -> None:
         if self._on_error:
-            self._on_error.call([os.fsencode(message)], {}, bool)
+            self._on_error.call([os.fsencode(message)], {}, ignore)
         else:
             self.output.warn(message)
 
@@ -109,6 +109,9 @@ class Session:
         else:
             self._launcher = ShellLauncher(self._supervisor, self._environment, settings.code)
         self._cleanups.append(self._launcher.close)
+        self._launcher.marked = bool(
+            settings.job_timeout or settings.idle_timeout or settings.timeout or settings.params
+        )
         reader = Reader(self.loop, settings.source, settings.separator)
         if settings.journal:
             self.journal = self._open_journal(settings.journal, settings)
@@ -121,9 +124,9 @@ class Session:
     def _open_journal(self, name: str, settings: Settings) -> Journal:
         period = f"{settings.every} {period_key(settings.every, time.time())}" if settings.every else ""
         if settings.store is not None:
-            from periodic_tools.sched.shared import SharedJournal
+            from periodic_tools.sched.fleet import SharedJournal
 
-            return SharedJournal(settings.store, name, period, self.loop, self.fail)
+            return SharedJournal(settings.store, name, period, self.loop, self.fail, settings.dry_run)
         return JournalCopy(name, period) if settings.dry_run else FileJournal(name, period, self.loop, self.fail)
 
     def _dispatch(self, settings: Settings, feed: Feed) -> None:
@@ -147,6 +150,8 @@ class Session:
         self._dispatcher = dispatcher
         progress = None if settings.raw else Progress(self.loop, self.output, lambda: self._counts(feed, dispatcher))
         dispatcher.run()
+        for id in () if dispatcher.batch.closed else feed.withdrawn:
+            self.warn(f"cannot abort {os.fsdecode(id)}: no such job was running or came later")
         if progress:
             progress.close()
         counts = ", ".join(f"{count} {outcome}" for outcome, count in self.results.counts.items() if count)

@@ -20,7 +20,7 @@ set --
 eval 'while builtin read -r -n 1 -u "$__pp_wake" _; do
 	builtin mapfile -d "" -t -u "$__pp_request" __pp_fields
 	(
-		builtin export "${__pp_fields[@]:4:__pp_fields[3]}"
+		builtin export "${__pp_fields[@]:4:__pp_fields[3]}" || exit
 		"${__pp_fields[@]:4+__pp_fields[3]}"
 	) '"$__pp_private"'
 	builtin echo "$?"

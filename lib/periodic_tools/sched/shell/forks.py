@@ -28,7 +28,6 @@ class Forks:
         self._pids: dict[Job, int] = {}
         self._running: dict[int, Tree] = {}
         self._given_up: dict[int, Tree] = {}  # their own process has ended; what it started may not have
-        self._endings = 0
         raise_descriptor_limit()
         self.capacity = affordable_slots(1 << 16, 4)
 
@@ -77,12 +76,10 @@ class Forks:
         trees = {self._running.get(pid) or self._given_up[pid] for pid in known} | (
             {self._everything} if pids is None else set()
         )
-        self._endings += 1
 
         def gone(tree: Tree | None) -> None:
             trees.discard(tree)
             if not trees:
-                self._endings -= 1
                 self.forget(known)
                 then(known)
 
@@ -92,7 +89,7 @@ class Forks:
             gone(None)
 
     def await_endings(self) -> None:
-        while self._endings:
+        while self._killer.busy:
             self._loop.wait()
 
     def _watch(self, pid: int, on_exit: Callback) -> None:

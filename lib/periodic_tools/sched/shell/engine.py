@@ -15,7 +15,8 @@ At any time the shell may also send:
     term VAR PID..., sweep  end those jobs, or all that any job left       answer killed:PIDS
     gone PID...             JOB_TERM_CB vouches that these have ended
     wake                    a signal came; any answer ends its `read`
-    finish                  start no more                                  answer running:PIDS
+    finish                  start no more                   answers unreaped:PIDS, running:PIDS
+    reaped PID STATUS       for each of the unreaped
     bye [lists]             we exit                                        seven answers list:WORDS
 
 A job holds neither FIFO. We learn of its end from a pidfd, and of its status from the shell.
@@ -44,8 +45,8 @@ from periodic_tools.core.batch import (
 )
 from periodic_tools.core.cli import whole_number
 from periodic_tools.core.errors import Failure, printable, write_all
-from periodic_tools.core.loop import Loop
-from periodic_tools.sched.forks import Forks
+from periodic_tools.core.loop import Loop, ignore
+from periodic_tools.sched.shell.forks import Forks
 
 _FROM_SHELL, _IDS, _TO_SHELL = 4, 3, 1
 _ID_LETTERS = b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789_"
@@ -107,6 +108,7 @@ class Engine:
         self._no_callbacks = self._killing = self._finishing = self._shell_gone = False
         self._wants_lists: bool | None = None
         self._rest = b""
+        self._unheard: dict[bytes, bytes] = {}
         self._control = None
         if fifo:
             from periodic_tools.sched.control import Control
@@ -136,7 +138,7 @@ class Engine:
                 )
             self._give_orders()
         if self._shell_gone and self._killing:
-            self._forks.end(self._forks.running_pids(), bool)
+            self._forks.end(self._forks.running_pids(), ignore)
         self._forks.await_endings()
         if self._control:
             self._control.remove()
@@ -195,6 +197,8 @@ class Engine:
             self._started(job, int(words[0]), min(int(words[1][:4000]), _LARGEST) if words[1:] else None)
         elif verb == b"exited" and job:
             self._outcomes[job.id] = OK if words[0] == b"0" else FAILED
+        elif verb == b"reaped":
+            self._outcomes[self._unheard[words[0]]] = OK if words[1] == b"0" else FAILED
         elif verb == b"abort":
             self._obey("abort", words)
         elif verb == b"killing":
@@ -209,6 +213,9 @@ class Engine:
         elif verb == b"finish":
             self._finishing = True
             batch.stop(0, time.monotonic())
+            reaps = [line.split() for line, _ in (*self._unanswered, *self._orders) if line.startswith(b"reap")]
+            self._unheard = {pid: id for _, id, pid in reaps if self._outcomes[id] == UNFINISHED}
+            self._send(b"unreaped:" + b" ".join(self._unheard))
             self._send(b"running:" + _joined(self._forks.running_pids()))
         elif verb == b"bye":
             self._wants_lists = bool(words)
@@ -237,7 +244,7 @@ class Engine:
         pid = self._forks.pid_of(job)
         self._conclude(verb, job, pid)
         if self._killing:
-            self._forks.end([pid], bool)
+            self._forks.end([pid], ignore)
 
     def _obey(self, verb: str, ids: list[bytes]) -> None:
         if verb != "abort":
