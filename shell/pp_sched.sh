@@ -255,7 +255,7 @@ _sch_serve() {
 	while [ -z "$_sch_signal" ] && IFS=' ' read -r -u 58 _sch_verb _sch_job _sch_detail && [ -z "$_sch_signal" ]; do
 		case $_sch_verb in
 		start)
-			_sch_run_job "$@" &
+			{ _sch_run_job "$@"; } & # before it forks a simple command, bash walks all its variables
 			_sch_key=${SCHED_ID-}
 			eval "_sch_detail=\${_sch_t${#_sch_key}_${_sch_key}_${#_sch_job}_$_sch_job-}"
 			_sch_status="started $! $_sch_detail"

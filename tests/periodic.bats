@@ -146,10 +146,11 @@ marker() { echo "times/per${2:-day}.${T//\//_}_${1//\//_}"; }
 	refuses 1 "$T/times" as_user periodic conf
 	[ ! -e ran ]
 	need_namespaces -rm
-	part d/a.sh 'cat /dev/zero >times/fill; true'
-	refuses 1 "No space left" unshare -rm sh -c 'mount -t tmpfs -o size=64k none times && periodic -k conf'
+	script d/z.sh true
+	refuses 1 "No space left" unshare -rm sh -c 'mount -t tmpfs -o size=64k none times && periodic -k --only z.sh conf
+		cat /dev/zero >times/fill 2>/dev/null; periodic -k conf'
 	has "$stderr" "$T/times"
-	same "$(words ran)" a
+	[ ! -e ran ]
 }
 
 @test "parts inherit exports, functions, umask, folder, limits and zone" {

@@ -1,7 +1,10 @@
+import json
 import shutil
+import subprocess
+import time
 from pathlib import Path
 
-from harness import EMPTY, compare, elapsed, medians, memory_row, peak_mib, row
+from harness import EMPTY, compare, medians, memory_row, peak_mib, row
 
 
 def ids(count):
@@ -22,9 +25,29 @@ def run():
     loud = f"-j4 'yes short line of text | head -c 250000000; :' <{ids(4)} | cat"
     peer = f"parallel --line-buffer {loud}"
     compare("pp_sched, 1 GB of lines", "pp_sched " + loud.replace("-j4", "-j4 -c"), "GNU parallel", peer, 0.5, 3)
+    compare(
+        "the same",
+        "pp_sched " + loud.replace("-j4", "-j4 -c"),
+        "`--raw`",
+        "pp_sched --raw " + loud.replace("-j4", "-j4 -c"),
+    )
     large = ["pp_sched", "-j4", "-a", ids(200_000), "/bin/true"]
-    row("pp_sched, 200,000 IDs, per job", elapsed(large) / 200_000, "at 2,000", medians([ours], 5)[0] / 2000, 1)
-    memory_row("pp_sched, 200,000 IDs", peak_mib(large), 20)
+    began, peak = time.perf_counter(), peak_mib(large)
+    took = time.perf_counter() - began
+    row("pp_sched, 200,000 IDs, per job", took / 200_000, "at 2,000", medians([ours], 5)[0] / 2000, 1)
+    memory_row("pp_sched, 200,000 IDs", peak, 20)
     Path("journal").write_text("pp_sched journal v1\n" + Path(ids(1_000_000)).read_text())
     resume = ["pp_sched", "--resume", "journal", "-a", "ids1000000", "false"]
     compare("pp_sched, resuming 1,000,000 IDs", resume, "empty", EMPTY, 200)
+    late = timeout_lateness()
+    assert min(late) >= 0
+    row("pp_sched, the latest of 40 job timeouts", max(late), "limit", 0.02, 1)
+
+
+def timeout_lateness():
+    """From each job's deadline to the moment at which its shell handles TERM."""
+    code = 'trap "echo $1 \\$EPOCHREALTIME; exit" TERM; sleep 9 & wait'
+    argv = ["pp_sched", "-j4", "-a", ids(40), "--job-timeout=0.2", "--report=report", "-c", code]
+    ended = dict(line.split() for line in subprocess.run(argv, capture_output=True, text=True).stdout.splitlines())
+    jobs = map(json.loads, Path("report").read_text().splitlines())
+    return [float(ended[job["id"]]) - job["start"] - 0.2 + 0.0005 for job in jobs]  # starts are rounded to 1 ms

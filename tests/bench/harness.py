@@ -34,7 +34,7 @@ def peak_mib(command):
     process, peak = subprocess.Popen(command, stdout=subprocess.DEVNULL), 0
     while process.poll() is None:
         peak = max(peak, resident_mib(process.pid, "VmHWM"))
-        time.sleep(0.01)
+        time.sleep(0.05)
     assert process.returncode == 0
     return peak
 

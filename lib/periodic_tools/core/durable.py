@@ -7,31 +7,53 @@ from periodic_tools.core.errors import Failure, attempt, write_all
 from periodic_tools.core.lock import still_at
 
 
+class Replacement:
+    """New contents for a file, written under a temporary name and waiting for `commit`.
+
+    That name is fixed, so the next write reuses what a crash left; its lock orders writers.
+    """
+
+    def __init__(self, path: str, data: bytes, sync: bool = True, nickname: str = "") -> None:
+        if os.path.islink(path):
+            path = os.path.realpath(path)
+        if os.path.exists(path) and not os.path.isfile(path):  # root must not replace /dev/null
+            raise Failure(f"cannot write {path}: not a regular file")
+        folder, name = os.path.split(path)
+        self._path, self._folder, self._sync = path, folder or ".", sync
+        self._temporary = f"{self._folder}/.{nickname or name[-60:]}.pp-new"
+        with attempt("write", path):
+            make_folder(self._folder)
+            self._fd = _open_locked(self._temporary)
+            try:
+                write_all(self._fd, data)
+                if sync:
+                    os.fsync(self._fd)
+            except OSError:
+                self.discard()
+                raise
+
+    def commit(self) -> None:
+        with attempt("write", self._path):
+            try:
+                os.rename(self._temporary, self._path)
+            except OSError:
+                self.discard()
+                raise
+            os.close(self._fd)
+            if self._sync:
+                sync_folder(self._folder)
+
+    def discard(self) -> None:
+        try:
+            os.unlink(self._temporary)
+        except OSError:  # the next write will reuse it
+            pass
+        os.close(self._fd)
+
+
 def replace_file(path: str, data: bytes, sync: bool = True) -> None:
     """Readers see the old contents or the new, never a mix. With sync, so does a reboot."""
-    if os.path.islink(path):
-        path = os.path.realpath(path)
-    if os.path.exists(path) and not os.path.isfile(path):  # root must not replace /dev/null
-        raise Failure(f"cannot write {path}: not a regular file")
-    folder, name = os.path.split(path)
-    folder = folder or "."
-    # The name is fixed, so the next write reuses what a crash left; its lock orders writers.
-    temporary = f"{folder}/.{name[-60:]}.pp-new"
-    with attempt("write", path):
-        make_folder(folder)
-        fd = _open_locked(temporary)
-        try:
-            write_all(fd, data)
-            if sync:
-                os.fsync(fd)
-            os.rename(temporary, path)
-        except OSError:
-            os.unlink(temporary)
-            raise
-        finally:
-            os.close(fd)
-        if sync:
-            sync_folder(folder)
+    Replacement(path, data, sync).commit()
 
 
 def append_record(path: str, record: bytes, sync: bool = True) -> int:

@@ -54,7 +54,7 @@ def error_line(message: object) -> bytes:
     return os.fsencode(f"{program}: {printable(' '.join(map(without_password, str(message).split(' '))))}\n")
 
 
-def write_all(fd: int, data: bytes) -> None:
+def write_all(fd: int, data: bytes | memoryview) -> None:
     view = memoryview(data)
     while view:
         try:

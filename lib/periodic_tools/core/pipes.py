@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import fcntl
 import os
 
 from periodic_tools.core.errors import Failure
@@ -17,15 +18,26 @@ if TYPE_CHECKING:
 
     Sink = Callable[[bytes], object]  # gets b"" at the end of the output, or of the job
 
+# Once glibc has freed a block this large, it keeps freed memory instead of faulting it in anew (mallopt(3)).
+_MALLOC_HINT = 8 << 20
 _SECOND_LOOK = 0.25
-_LARGEST_PIPE = 1 << 20
+_USUAL_PIPE, _BUSY_PIPE, _LARGEST_PIPE = 1 << 16, 1 << 18, 1 << 20
+
+
+def enlarge(fd: int) -> None:
+    """For much output: fewer, larger reads and writes."""
+    try:
+        if fcntl.fcntl(fd, fcntl.F_GETPIPE_SZ) < _BUSY_PIPE:
+            fcntl.fcntl(fd, fcntl.F_SETPIPE_SZ, _BUSY_PIPE)
+    except OSError:  # not a pipe, or past the user's quota
+        pass
 
 
 class Pipe:
-    __slots__ = ("reader", "sink", "writer")
+    __slots__ = ("reader", "sink", "size", "writer")
 
     def __init__(self, sink: Sink) -> None:
-        self.sink = sink
+        self.sink, self.size = sink, _USUAL_PIPE
         self.reader, self.writer = os.pipe()
 
     def close_writer(self) -> None:
@@ -60,7 +72,7 @@ class Pipes:
             self._watch(pipe)
 
     def _watch(self, pipe: Pipe) -> None:
-        self._loop.watch(pipe.reader, lambda: self._read(pipe, 1 << 16))
+        self._loop.watch(pipe.reader, lambda: self._read(pipe, pipe.size))
 
     def finish(self, pipe: Pipe) -> None:
         """The job has ended, so all that it wrote is in the pipe now."""
@@ -68,7 +80,7 @@ class Pipes:
         if pipe in self._open:
             os.set_blocking(pipe.reader, False)
             if self._read(pipe, _LARGEST_PIPE):
-                self._read(pipe, 1 << 16)
+                self._read(pipe, _USUAL_PIPE)
         if pipe in self._open:
             pipe.sink(b"")
             self._strays = [*filter(self._open.__contains__, self._strays), pipe]
@@ -91,6 +103,10 @@ class Pipes:
             data = os.read(pipe.reader, size)
         except BlockingIOError:
             return False
+        if len(data) == pipe.size == _USUAL_PIPE:
+            pipe.size = _BUSY_PIPE
+            enlarge(pipe.reader)
+            bytes(_MALLOC_HINT)
         if data:
             pipe.sink(data)
         else:

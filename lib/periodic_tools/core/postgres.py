@@ -164,6 +164,9 @@ class PostgresStore(Store):
             [record_key(name)],
         )
 
+    def prepare_mark(self, name: str, key: str) -> None:
+        return None
+
     def forget(self, name: str, key: str) -> None:
         sql = "DELETE FROM periodic_tools WHERE (kind, name, key) = ('done', %s, %s)"
         self._query(sql, [record_key(name), record_key(key)])

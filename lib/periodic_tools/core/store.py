@@ -16,6 +16,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
 
+    from periodic_tools.core.durable import Replacement
     from periodic_tools.core.holders import Holder
     from periodic_tools.core.lock import Lock
 
@@ -55,7 +56,14 @@ class Store:
     def mark_done(self, name: str, key: str) -> None:
         from periodic_tools.core.durable import replace_file
 
-        replace_file(name, os.fsencode(f"{key}{_MARKER_SUFFIX}\n"))
+        replace_file(name, _marker(key))
+
+    def prepare_mark(self, name: str, key: str) -> Replacement | None:
+        """Do the slow half of mark_done while the work runs, if this store has one."""
+        from periodic_tools.core.durable import Replacement
+        from periodic_tools.core.names import digest
+
+        return Replacement(name, _marker(key), nickname=digest(name))
 
     def forget(self, name: str, key: str) -> None:
         if os.path.lexists(name):
@@ -84,6 +92,10 @@ def open_store(url: str | None) -> Store:
     from periodic_tools.core.postgres import PostgresStore
 
     return PostgresStore(url)
+
+
+def _marker(key: str) -> bytes:
+    return os.fsencode(f"{key}{_MARKER_SUFFIX}\n")
 
 
 def _read(path: str, limit: int) -> bytes:

@@ -14,7 +14,6 @@ import os
 
 from periodic_tools.core import procfs
 from periodic_tools.core.lock import move_up
-from periodic_tools.core.process import parse_environment
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -25,6 +24,7 @@ if TYPE_CHECKING:
 TAGS = b"PP_JOB_TAGS"
 OWN_TAG = os.urandom(6).hex()  # every job's tag is this, a dot and a number
 witnesses: list[Callable[[Tree], object]] = []  # told of each job that starts
+_seen: dict[tuple[int, int], set[str]] = {}  # tags by pid and start, from the last look
 _MARK = "/memfd:pp-job "
 
 
@@ -60,6 +60,8 @@ def find_members(trees: list[Tree]) -> None:
     oldest = min(tree.since for tree in trees)
     ourselves = int(os.readlink("/proc/self"))
     living = {p.pid: p for p in procfs.processes() if p.start >= oldest and p.pid != ourselves}
+    seen = _seen.copy()
+    _seen.clear()
     children: dict[int, list[procfs.Process]] = {}
     led_by: dict[int, list[procfs.Process]] = {}
     tagged: dict[str, list[procfs.Process]] = {}
@@ -67,7 +69,10 @@ def find_members(trees: list[Tree]) -> None:
         children.setdefault(process.parent, []).append(process)
         for leader in {process.pid, process.group, process.session}:
             led_by.setdefault(leader, []).append(process)
-        for tag in _tags(process.pid):
+        tags = seen.get((process.pid, process.start)) or _tags(process.pid)
+        if OWN_TAG in tags:  # it is one job's for good; a stranger may yet exec into one
+            _seen[process.pid, process.start] = tags
+        for tag in tags:
             tagged.setdefault(tag, []).append(process)
     for tree in trees:
         found = [old for old in tree.known if (same := living.get(old.pid)) and same.start == old.start]
@@ -87,7 +92,8 @@ def find_members(trees: list[Tree]) -> None:
 
 
 def _tags(pid: int) -> set[str]:
-    tags = os.fsdecode(parse_environment(procfs.read(f"/proc/{pid}/environ")).get(TAGS, b"")).split()
+    variable = (b"\0" + procfs.read(f"/proc/{pid}/environ")).partition(b"\0" + TAGS + b"=")[2].partition(b"\0")[0]
+    tags = os.fsdecode(variable).split()
     for name in procfs.open_files(pid):
         if name.startswith(_MARK):
             tags += name.removeprefix(_MARK).split()

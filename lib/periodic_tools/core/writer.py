@@ -63,7 +63,7 @@ class Writer:
         self._submitted += size + _OVERHEAD
         self._queue.put((work, size + _OVERHEAD))
 
-    def write(self, fd: int, data: bytes) -> None:
+    def write(self, fd: int, data: bytes | memoryview) -> None:
         self.submit(lambda: write_all(fd, data), len(data))
 
     def _work(self) -> None:

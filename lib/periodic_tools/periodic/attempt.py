@@ -12,6 +12,7 @@ from periodic_tools.periodic.log import last_lines
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from periodic_tools.core.durable import Replacement
     from periodic_tools.core.lock import Lock
     from periodic_tools.core.supervisor import Child
     from periodic_tools.periodic.log import Log
@@ -28,6 +29,7 @@ class Attempt:
         self.lock: Lock | None = None
         self.status, self.reason, self.tail = 0, "", b""
         self._plan, self._log = plan, log
+        self._mark: Replacement | None = None
         self._history = plan.ledger.history(part)
         self._record = history.Record(history.STARTED, 0, log.path)
         self._side_files: dict[int, tuple[str, int]] = {}
@@ -51,6 +53,13 @@ class Attempt:
         self._record.start, self._began = time.time(), time.monotonic()
         history.add_record(self._plan.store, self._history, self._record)
 
+    def prepare_marker(self) -> None:
+        """While the part runs, we have time."""
+        try:
+            self._mark = self._plan.store.prepare_mark(self.part.marker, self.part.key)
+        except Failure:  # the part may yet free some space
+            self._mark = None
+
     def conclude(self, status: int, reason: str) -> bool:
         """Record the result, the marker first. False if something could not be written."""
         self._record.duration = time.monotonic() - self._began
@@ -66,6 +75,14 @@ class Attempt:
         return all_written
 
     def _write_marker(self) -> None:
+        if self._mark and self.status:
+            self._mark.discard()
+        elif self._mark:
+            try:
+                self._mark.commit()
+                return
+            except Failure:  # the part may have emptied the marker folder
+                pass
         if not self.status:
             self._plan.store.mark_done(self.part.marker, self.part.key)
 

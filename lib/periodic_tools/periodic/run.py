@@ -151,6 +151,7 @@ class Run:
         self._batch.started(job, time.monotonic())
         self._running[job] = attempt
         self._locks_held.add(lock_name)
+        attempt.prepare_marker()
 
     def _finish(self, job: Job, attempt: Attempt, code: int, reason: str) -> None:
         status = shell_status(code)

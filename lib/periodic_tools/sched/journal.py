@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from periodic_tools.core.loop import Loop
 
 FREE, TAKEN, OUTLIVED, SETTLED = "free", "taken", "outlived", "settled"
+_SYNC_DELAY = 0.02
 _HEADER = b"pp_sched journal v1"
 
 
@@ -119,7 +120,7 @@ class FileJournal(JournalCopy):
                 os.ftruncate(self._fd, self._whole)
         self.claims = Claims(f"{self._path}.running")
         self._active: dict[bytes, Job] = {}
-        self._syncer = Writer(loop, on_error)
+        self._loop, self._syncer = loop, Writer(loop, on_error)
         self._unsynced = False
         self._failure: Failure | None = None
 
@@ -147,9 +148,9 @@ class FileJournal(JournalCopy):
             self._failure = failure
             raise
         self._done.add(job.id)
-        if not self._unsynced:  # one sync serves all the records that came while the last one ran
+        if not self._unsynced:  # a record is safe from kill -9 now, and from a power cut a moment later
             self._unsynced = True
-            self._syncer.submit(self._sync)
+            self._loop.after(_SYNC_DELAY, lambda: self._syncer.submit(self._sync))
 
     def close(self) -> None:
         self._sync()

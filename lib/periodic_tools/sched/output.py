@@ -6,7 +6,7 @@ import os
 from _heapq import heappop, heappush
 
 from periodic_tools.core.errors import Failure, attempt, copy_range, error_line, tell, write_all
-from periodic_tools.core.pipes import Pipes
+from periodic_tools.core.pipes import Pipes, enlarge
 from periodic_tools.core.terminal import CLEAR_LINE
 from periodic_tools.core.writer import Writer
 
@@ -53,7 +53,7 @@ class Stream:
             lines, self._partial = self._partial, []
             if self.held is None:
                 output.emit(lines)
-                output.write(self._fd, data[:cut])
+                output.write(self._fd, memoryview(data)[:cut])
             else:
                 self.held += lines
                 output.hold(self.held, self._fd, data[:cut])
@@ -68,6 +68,7 @@ class Output:
     def __init__(self, loop: Loop, on_error: Callable[[Exception], object]) -> None:
         self.pipes, self.writer = Pipes(loop), Writer(loop, on_error)
         self._on_error = on_error
+        enlarge(1)
         self.raw = self.tagged = self.grouped = self.ordered = False
         self._in_memory = 0
         self._spill: IO[bytes] | None = None
@@ -172,7 +173,7 @@ class Output:
                 self._mid_line.add(fd)
         held.clear()
 
-    def write(self, fd: int, data: bytes) -> None:
+    def write(self, fd: int, data: bytes | memoryview) -> None:
         if data:
             self._make_way(fd)
             self.writer.write(fd, data)
