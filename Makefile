@@ -4,6 +4,8 @@ SCRIPTS := $(wildcard bin/* shell/*.sh)
 SHELL_CODE := $(wildcard shell/*.sh shell/completions/bash/periodic lib/periodic_tools/*/*.bash docs/demo/parts.d/* \
 	docs/*.sh tests/*.bats tests/*.bash tests/tools/*.sh .ci/run)
 
+unexport PYTHONDONTWRITEBYTECODE  # without bytecode, each start compiles the library anew
+
 .PHONY: demo test lint bench torture clean
 
 demo: .venv/installed
