@@ -12,6 +12,10 @@ import time
 
 from periodic_tools.core.errors import attempt
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
 _FIRST_FD = 10  # shell scripts use 3 to 9 as they please
 _PROBE_PAUSES = (0.001, 0.004)
 _SLOT_PAUSE = 0.02  # the kernel cannot wait for one of several flocks
@@ -36,11 +40,18 @@ def acquire(path: str, shared: bool = False, slots: int = 0, wait: float = 0) ->
     if fd is None:
         return None
     lock = Lock([fd])
-    while slots:
-        for slot in range(1, slots + 1):
-            if (fd := _lock_file(f"{os.path.realpath(path)}.slot{slot}", fcntl.LOCK_EX, 0, ())) is not None:
-                lock.fds.append(fd)
-                return lock
+
+    def take(slot: int) -> bool:
+        slot_fd = _lock_file(f"{os.path.realpath(path)}.slot{slot}", fcntl.LOCK_EX, 0, ())
+        lock.fds += [] if slot_fd is None else [slot_fd]
+        return slot_fd is not None
+
+    return with_a_slot(lock, take, slots, deadline)
+
+
+def with_a_slot(lock: Lock, take: "Callable[[int], bool]", slots: int, deadline: float) -> Lock | None:
+    """The lock, once `take` has added one of the slots to it. Otherwise it is released."""
+    while slots and not any(map(take, range(1, slots + 1))):
         if time.monotonic() >= deadline:
             lock.release()
             return None

@@ -19,7 +19,7 @@ from periodic_tools.core import procfs
 from periodic_tools.core.connection import Connection, check_url
 from periodic_tools.core.errors import Failure
 from periodic_tools.core.holders import Holder
-from periodic_tools.core.lock import Lock
+from periodic_tools.core.lock import Lock, with_a_slot
 from periodic_tools.core.names import digest
 from periodic_tools.core.store import Store
 
@@ -27,7 +27,6 @@ __all__ = ["PostgresStore", "check_url", "lock_number", "record_key"]
 
 _VERSION = b"1"
 _KEPT_PERIODS = 30
-_SLOT_PAUSE = 0.05
 # One transaction. The lock is needed because IF NOT EXISTS is not safe against a concurrent CREATE.
 _CREATE = f"""
 SELECT pg_advisory_xact_lock(1886413669, 0);
@@ -127,16 +126,13 @@ class PostgresStore(Store):
         if not self._take(number := lock_number(name), mode, deadline):
             return None
         lock = _AdvisoryLock(self, [(number, mode)])
-        while slots:
-            for slot in range(1, slots + 1):
-                if self._take(number := lock_number(f"{name}\0{slot}"), "", 0):
-                    lock.held.append((number, ""))
-                    return lock
-            if time.monotonic() >= deadline:
-                lock.release()
-                return None
-            time.sleep(_SLOT_PAUSE)
-        return lock
+
+        def take(slot: int) -> bool:
+            taken = self._take(slot_number := lock_number(f"{name}\0{slot}"), "", 0)
+            lock.held += [(slot_number, "")] * taken
+            return taken
+
+        return with_a_slot(lock, take, slots, deadline)
 
     def try_locks(self, names: list[str]) -> list[Lock | None]:
         """Many at once, in one round trip."""
