@@ -78,6 +78,7 @@ ids() { printf '%s\n' "$@" >ids; }
 	same "$(pp_sched -wk --tag printf 'x\n%s' <<<'a b')" $'a\tx\na\ta\nb\tx\nb\tb'
 	pp_sched --raw -c 'readlink /proc/self/fd/1; echo e >&2' <<<a >out 2>err
 	same "$(cat out err)" "$T/out"$'\ne'
+	for slots in 1 2 4 8; do same "$(seq 16 | pp_sched -j$slots --raw -c 'echo out; echo err >&2' 2>&1 | sort | uniq -c | xargs)" "16 err 16 out"; done
 }
 
 @test "large binary output is byte-exact in order, and spills leave no file" {

@@ -125,12 +125,12 @@ class _Worker:
             fds += os.pipe()
             fds.append(os.memfd_create("request"))
             fds.append(owner.claims.open() if owner.claims else os.dup(supervisor.null))
-            fds.append(os.dup(supervisor.null))  # reserves a number for the mark
+            fds.append(os.dup(supervisor.null))  # keeps the mark's number taken in bash too
             for _ in range(len(fds)):
                 fds.append(move_up(fds.pop(0)))
             woken, self._wake, self._answers, answer, self._request, self._claim, mark = fds
-            passed = [woken, self._request, answer, self._claim]
-            words = [procfs.own_folder(), *map(str, [*passed, mark]), "raw" if raw else "piped", owner.code or ""]
+            passed = [woken, self._request, answer, self._claim, mark]
+            words = [procfs.own_folder(), *map(str, passed), "raw" if raw else "piped", owner.code or ""]
             descriptors = {0: supervisor.null} | {fd: fd for fd in passed} | ({} if raw else {1: supervisor.null})
             argv: list[str | bytes] = ["bash", "-c", owner.script, "pp_sched", *words]
             self._pid = spawn(argv, owner.environment, descriptors, session=True, program=find_bash(owner.environment))
