@@ -227,8 +227,13 @@ marker() { echo "times/per${2:-day}.${T//\//_}_${1//\//_}"; }
 	need_namespaces -rm
 	part d/a.sh
 	unset PERIODIC_LOCKFILE
-	refuses 1 "it is a symlink" unshare -rm sh -c 'exec 4<conf; mount -t tmpfs none /tmp; ln -s victim /tmp/periodic.lock
-		cat <&4 >/tmp/conf; periodic /tmp/conf'
+	# A /tmp of its own, which still shows the project and this test's folder.
+	script private 'new=$(mktemp -d) && mount -t tmpfs none "$new" && ln -s victim "$new/periodic.lock" || exit 9
+		for folder; do
+			[[ $folder != /tmp/* ]] || { mkdir -p "$new${folder#/tmp}" && mount --bind "$folder" "$new${folder#/tmp}"; }
+		done
+		mount --rbind "$new" /tmp && periodic "$T/conf"'
+	refuses 1 "it is a symlink" unshare -rm ./private "$PROJECT" "$T"
 }
 
 @test "a missing folder is a warning, and is not mailed as ok" {
