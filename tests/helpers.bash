@@ -108,7 +108,10 @@ fake_mail() {
 }
 
 # An interactive bash on an 80-column terminal.
-terminal() { tmux -S "$T/tmux" -f /dev/null new-session -d -x 80 -y 40 "PS1='$ ' PATH='$PATH' bash --norc" 3>&-; }
+terminal() {
+	tmux -S "$T/tmux" -f /dev/null new-session -d -x 80 -y 40 "PS1='$ ' PATH='$PATH' bash --norc" 3>&-
+	eventually shows '$' # keys typed before the prompt would be echoed twice
+}
 keys() { tmux -S "$T/tmux" send-keys "$@"; }
 screen() { tmux -S "$T/tmux" capture-pane -p; }
 shows() { has "$(screen)" "$1"; }

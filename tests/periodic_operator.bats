@@ -64,7 +64,7 @@ field() { periodic --status --json "${@:2}" conf | json "' '.join(str(p['$1']) f
 	periodic conf
 	terminal
 	keys 'periodic --status conf; echo finished=$?' Enter
-	eventually shows finished=0
+	eventually shows $'finished=0\n$' # with the next prompt, which counts as a line
 	same "$(screen | grep -c .)" 6
 	screen | grep -E '^  10-.*\.\..*long\.sh  done .* \+$'
 }
