@@ -29,7 +29,7 @@ day (the default), week, month, quarter or year. Without a SOURCE, periodic.conf
 is sought beside this program, in ~/.config and in /etc.
 
 Options:
-  --status          Show each part's state. Exit 1 if a last attempt failed.
+  --status          Show each part's state. Exit 1 after a failure or missing folder.
   -n, --dry-run     List what would run; with -v, also why other files would not.
   --json            Print the status or the dry run as JSON.
   --force GLOB      Run matching parts even if they are done.
