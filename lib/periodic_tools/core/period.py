@@ -43,6 +43,10 @@ def period_start(frequency: str, now: float) -> int:
     return _edge(frequency, now, -1)
 
 
+def previous_period_start(frequency: str, now: float) -> int:
+    return period_start(frequency, period_start(frequency, now) - 1)
+
+
 def _edge(frequency: str, now: float, direction: int) -> int:
     """The period's last or first second. Searching by key makes clock changes no special case."""
     key = period_key(frequency, now)

@@ -22,7 +22,7 @@ _TAIL_LINES = 20
 
 class Output:
     def __init__(self, runner: Runner, job: Job, is_hook: bool = False) -> None:
-        self._runner, self._job, self._is_hook = runner, job, is_hook
+        self._runner, self._job = runner, job
         self._log_file = "" if is_hook else job.log_file
         self._spool = SpoolEntry(runner.spool, job) if runner.spool and not is_hook else None
         self._discards = job.discards_output and not (is_hook or self._log_file)
@@ -45,7 +45,8 @@ class Output:
             pipe.close_writer()
         if self._spool:
             self._on_disk(self._spool.open)
-        self._mark(f"started at {utc_time(time.time())}" if self._log_file else "")
+        if self._log_file:
+            self._mark(f"started at {utc_time(time.time())}")
 
     def close_pipes(self) -> None:
         for pipe in self._pipes.values():
@@ -67,8 +68,7 @@ class Output:
         return cut_middle(self._head, self._size - len(self._head) - len(self._tail), self._tail)
 
     def _mark(self, event: str) -> None:
-        if event:
-            self._to_log_file(os.fsencode(f"=== Job '{self._job.name}' {event} ===\n"))
+        self._to_log_file(os.fsencode(f"=== Job '{self._job.name}' {event} ===\n"))
 
     def _feed(self, fd: int, data: bytes) -> None:
         runner, spool = self._runner, self._spool if fd == 1 else None

@@ -28,13 +28,13 @@ class Ledger:
         self._home = f"{settings.timedir}/.periodic"
 
     def prepare(self) -> None:
-        lockfile = self.settings.lockfile
-        for folder in (f"{self._home}/locks", f"{self._home}/history", os.path.dirname(self.run_locks()[-1])):
+        lockfile, run_locks = self.settings.lockfile, self.run_locks()
+        for folder in (f"{self._home}/locks", f"{self._home}/history", os.path.dirname(run_locks[-1])):
             if not os.path.isdir(folder):
                 from periodic_tools.core.durable import make_folder
 
                 make_folder(folder)
-        if lockfile == ROOT_LOCKFILE and lockfile in self.run_locks():
+        if lockfile == ROOT_LOCKFILE and lockfile in run_locks:
             _claim_public_file(lockfile)
 
     def check_writable(self) -> None:

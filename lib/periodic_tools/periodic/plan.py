@@ -6,7 +6,7 @@ import os
 import time
 
 from periodic_tools.core.errors import Failure, warn
-from periodic_tools.core.period import period_key, period_start
+from periodic_tools.core.period import period_key, previous_period_start
 from periodic_tools.periodic.ledger import Ledger, SharedLedger
 from periodic_tools.periodic.parts import Listing
 
@@ -41,7 +41,7 @@ class Plan:
                 part.skip = "not chosen by --only"
             elif part.forced:
                 continue
-            elif part.key in keys:
+            elif part.done:
                 part.skip = f"done for {part.key}"
             elif self.is_held_back(part):
                 part.skip = "waits for {:02}:{:02}".format(*self.settings.not_before)
@@ -51,7 +51,7 @@ class Plan:
         if frequency == "hour" or time.localtime(self.now)[3:5] >= self.settings.not_before:
             return False
         if frequency not in self._previous_starts:
-            self._previous_starts[frequency] = period_start(frequency, period_start(frequency, self.now) - 1)
+            self._previous_starts[frequency] = previous_period_start(frequency, self.now)
         previous = self._previous_starts[frequency]
         if part.done_keys:
             return period_key(frequency, previous) in part.done_keys

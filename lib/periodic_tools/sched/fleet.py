@@ -16,7 +16,7 @@ from typing import TypeVar
 
 from periodic_tools.core.batch import FAILED, OK
 from periodic_tools.core.errors import Failure
-from periodic_tools.core.period import period_start
+from periodic_tools.core.period import previous_period_start
 from periodic_tools.core.postgres import PostgresStore, lock_number, record_key
 from periodic_tools.core.writer import Writer
 from periodic_tools.sched.journal import FREE, SETTLED, TAKEN, Journal
@@ -159,7 +159,7 @@ class SharedJournal(Journal):
         """The last period's rows stay, for a host whose clock is behind."""
         if period:
             frequency, first = period.split()[0], self._name.rpartition(b" ")[0] + b" "
-            previous = period_start(frequency, period_start(frequency, time.time()) - 1)
+            previous = previous_period_start(frequency, time.time())
             self._query(_PRUNE, [first, first + b"\xff", self._name, previous])
 
 

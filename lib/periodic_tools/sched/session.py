@@ -10,8 +10,9 @@ from periodic_tools.core.batch import IDLE_TIMEOUT, STOPPED_BY_SIGNAL, STOPPED_B
 from periodic_tools.core.duration import format_duration
 from periodic_tools.core.errors import Failure, cannot
 from periodic_tools.core.killer import GRACE
-from periodic_tools.core.loop import Loop, ignore
+from periodic_tools.core.loop import NEVER, Loop, ignore
 from periodic_tools.core.period import period_key
+from periodic_tools.core.process import shell_status
 from periodic_tools.core.supervisor import Supervisor
 from periodic_tools.sched.callbacks import Callback
 from periodic_tools.sched.dispatch import Dispatcher
@@ -207,7 +208,7 @@ class Session:
         self._flush()
         self._status = self._status or (JOB_FAILED if self.results.failed else 0)
         if on_finish:
-            status = b"%d" % (self._status if self._status >= 0 else 128 - self._status)
+            status = b"%d" % shell_status(self._status)
             on_finish.call([status, b"", *self.results.list_arguments()], {}, self._finished)
             self._flush()
         for callback in self._callbacks:
@@ -220,12 +221,12 @@ class Session:
 
     def _flush(self) -> None:
         """Wait for callbacks, and for the reader of our output. Only a signal makes us give up on them."""
-        signals, give_up = self._signals, time.monotonic() + self._grace if self._signals else float("inf")
+        signals, give_up = self._signals, time.monotonic() + self._grace if self._signals else NEVER
         writer = self.output.writer
         while any(each.busy for each in self._callbacks) or (not writer.idle and time.monotonic() < give_up):
             self.output.pipes.abandon_strays()  # a daemon that never stops talking must not keep us here
             self.output.pipes.resume_paused()
-            self.loop.wait(give_up if time.monotonic() < give_up else float("inf"))
+            self.loop.wait(give_up if time.monotonic() < give_up else NEVER)
             if self._signals > signals:
                 give_up = 0
                 for callback in self._callbacks:
