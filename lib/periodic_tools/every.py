@@ -4,9 +4,15 @@ import os
 import time
 
 from periodic_tools.core import cli
+from periodic_tools.core.calendar.period import (
+    frequency_named,
+    iso_time,
+    next_period_start,
+    parse_frequency,
+    period_key,
+)
 from periodic_tools.core.errors import BUSY, Failure, attempt
-from periodic_tools.core.period import frequency_named, iso_time, next_period_start, parse_frequency, period_key
-from periodic_tools.core.store import Store, open_store
+from periodic_tools.core.records import Store, open_store
 
 USAGE = """Do something once per period.
 
@@ -47,7 +53,7 @@ def main(argv: list[str]) -> int:
         word, name = options["KEY" if action == "write" else "FREQ"], options["KEYFILE"]
         command, url, as_json = [options["COMMAND"], *options["ARG"]], options["--store"], options["--json"]
         if options["--at"] is not None:
-            from periodic_tools.core.dates import parse_date
+            from periodic_tools.core.calendar.dates import parse_date
 
             now = parse_date(options["--at"], now)
     for operand in (word, name):

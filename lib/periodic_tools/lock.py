@@ -2,7 +2,7 @@
 
 from periodic_tools.core import cli
 from periodic_tools.core.errors import BUSY, Failure, printable, warn
-from periodic_tools.core.store import Store, open_store
+from periodic_tools.core.records import Store, open_store
 
 USAGE = """Run a command under a lock. Exit 75 if the lock is held.
 
@@ -29,7 +29,7 @@ Options:
 def main(argv: list[str]) -> int:
     if len(argv) >= 2 and not argv[0].startswith("-"):  # no options: docopt would double our time
         return _run(Store(), argv[0], argv[1:])
-    from periodic_tools.core.duration import parse_duration
+    from periodic_tools.core.calendar.duration import parse_duration
 
     if argv and argv[0].partition("=")[0] == "--timeout":
         raise Failure("unknown option --timeout; use --wait to wait for the lock, or --max-time to limit the command")

@@ -4,8 +4,8 @@ import pytest
 from oracle import ZONES, scan, walls
 from rig import scaled
 
-from periodic_tools.cron.schedule import parse_schedule
-from periodic_tools.cron.timetable import Entry, Timetable
+from periodic_tools.core.calendar.schedule import parse_schedule
+from periodic_tools.core.calendar.timetable import Entry, Timetable
 
 START = 1_798_761_600  # 2027-01-01 UTC
 END = START + 365 * 86400

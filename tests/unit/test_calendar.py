@@ -4,9 +4,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from oracle import HOURS, MINUTES, WEEKDAYS, ZONES, changes, scan, walls
 
-from periodic_tools.core.period import next_period_start, period_key, period_start
-from periodic_tools.cron.schedule import Every, parse_schedule
-from periodic_tools.cron.timetable import Entry, Timetable
+from periodic_tools.core.calendar.period import next_period_start, period_key, period_start
+from periodic_tools.core.calendar.schedule import Every, parse_schedule
+from periodic_tools.core.calendar.timetable import Entry, Timetable
 
 
 def one_of(choices):

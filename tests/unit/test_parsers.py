@@ -6,11 +6,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from periodic_tools.core.dates import parse_date
-from periodic_tools.core.duration import format_duration, parse_duration
+from periodic_tools.core.calendar.dates import parse_date
+from periodic_tools.core.calendar.duration import format_duration, parse_duration
+from periodic_tools.core.calendar.schedule import parse_schedule
 from periodic_tools.core.errors import Failure
 from periodic_tools.cron.crontab import read_crontab
-from periodic_tools.cron.schedule import parse_schedule
 from periodic_tools.cron.yamljobs import read_yaml
 from periodic_tools.periodic.history import History, Record
 from periodic_tools.sched.control import parse_command

@@ -20,7 +20,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from periodic_tools.core import errors
-from periodic_tools.core.duration import format_duration, parse_duration
+from periodic_tools.core.calendar.duration import format_duration, parse_duration
 from periodic_tools.core.errors import Failure
 from periodic_tools.core.guard import Guard
 from periodic_tools.core.writer import start_thread

@@ -4,7 +4,7 @@ import os
 import time
 
 from periodic_tools.core import lock, procfs
-from periodic_tools.core.duration import format_duration
+from periodic_tools.core.calendar.duration import format_duration
 from periodic_tools.core.errors import attempt
 
 

@@ -1,7 +1,8 @@
 """Names that we make up for files and records."""
 
 import os
-from _blake2 import blake2b  # hashlib would load OpenSSL, which takes 3 ms
+
+from periodic_tools.core.shortcuts import blake2b
 
 
 def digest(text: str | bytes, size: int = 10) -> str:

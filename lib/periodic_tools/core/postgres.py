@@ -21,7 +21,7 @@ from periodic_tools.core.errors import Failure
 from periodic_tools.core.holders import Holder
 from periodic_tools.core.lock import Lock, with_a_slot
 from periodic_tools.core.names import digest
-from periodic_tools.core.store import Store
+from periodic_tools.core.records import Store
 
 __all__ = ["PostgresStore", "check_url", "lock_number", "record_key"]
 

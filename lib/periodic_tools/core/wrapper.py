@@ -17,7 +17,7 @@ from periodic_tools.core.process import caller_environment, shell_status, spawn
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from periodic_tools.core.lock import Lock
-    from periodic_tools.core.store import Store
+    from periodic_tools.core.records import Store
 
 _FROM_KEYBOARD = (_signal.SIGINT, _signal.SIGQUIT)
 _FORWARDED = (*_FROM_KEYBOARD, _signal.SIGHUP, _signal.SIGTERM, _signal.SIGUSR1, _signal.SIGUSR2, _signal.SIGALRM)
@@ -56,7 +56,7 @@ def run_wrapped(command: list[str], store: Store, lock: Lock, max_time: float = 
             code = os.waitstatus_to_exitcode(wait_status)
             return code if interrupted and code == -_signal.SIGINT else shell_status(code)
         if tree and (store.lost or not info):
-            from periodic_tools.core.duration import format_duration
+            from periodic_tools.core.calendar.duration import format_duration
             from periodic_tools.core.killer import GRACE, GRACE_AFTER_LOSS, end_trees_now
 
             end_trees_now([tree], GRACE_AFTER_LOSS if store.lost else GRACE)

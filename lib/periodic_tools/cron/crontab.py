@@ -6,10 +6,10 @@ import os
 import re
 from itertools import takewhile
 
+from periodic_tools.core.calendar.zones import find_zone
 from periodic_tools.core.errors import Failure, printable
 from periodic_tools.core.names import digest
 from periodic_tools.cron.job import Job, JobFile, checked_text, checked_variable
-from periodic_tools.cron.zones import find_zone
 
 _ASSIGNMENT = re.compile(r"([A-Za-z_][\w.-]*)\s*=\s*(.*)")
 _KEYS = re.compile(r"#\s*pp[_-]cron:(.*)", re.IGNORECASE)

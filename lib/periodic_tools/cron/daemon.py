@@ -7,13 +7,13 @@ import sys
 import time
 from collections import defaultdict, deque
 
-from periodic_tools.core.duration import format_duration
+from periodic_tools.core.calendar.duration import format_duration
+from periodic_tools.core.calendar.schedule import Reboot
+from periodic_tools.core.calendar.timetable import LATEST_START, Entry, Timetable
 from periodic_tools.core.errors import BUSY, Failure
 from periodic_tools.core.writer import Writer
 from periodic_tools.cron.record import Record
 from periodic_tools.cron.run import Run
-from periodic_tools.cron.schedule import Reboot
-from periodic_tools.cron.timetable import LATEST_START, Entry, Timetable
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -9,11 +9,11 @@ from __future__ import annotations
 import os
 import time
 
+from periodic_tools.core.calendar.timetable import LATEST_START
 from periodic_tools.core.errors import BUSY, Failure
 from periodic_tools.core.killer import GRACE_AFTER_LOSS
 from periodic_tools.core.postgres import PostgresStore, check_url
 from periodic_tools.core.writer import Writer, start_thread
-from periodic_tools.cron.timetable import LATEST_START
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

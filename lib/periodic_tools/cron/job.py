@@ -6,12 +6,12 @@ import os
 import re
 from datetime import UTC, tzinfo
 
+from periodic_tools.core.calendar.duration import parse_duration
+from periodic_tools.core.calendar.schedule import Schedule, parse_schedule
+from periodic_tools.core.calendar.zones import check_tz_variable, find_zone
 from periodic_tools.core.cli import whole_number, yes_or_no
-from periodic_tools.core.duration import parse_duration
 from periodic_tools.core.errors import Failure
 from periodic_tools.core.names import digest
-from periodic_tools.cron.schedule import Schedule, parse_schedule
-from periodic_tools.cron.zones import check_tz_variable, find_zone
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

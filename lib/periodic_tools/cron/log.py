@@ -5,9 +5,9 @@ from __future__ import annotations
 import os
 import time
 
+from periodic_tools.core.calendar.period import iso_time
 from periodic_tools.core.errors import Failure, printable
 from periodic_tools.core.loop import ignore
-from periodic_tools.core.period import iso_time
 from periodic_tools.core.writer import Writer
 
 TYPE_CHECKING = False

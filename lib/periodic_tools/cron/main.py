@@ -8,13 +8,13 @@ from datetime import UTC, datetime
 from itertools import islice
 
 from periodic_tools.core import cli
-from periodic_tools.core.duration import format_duration, parse_duration
+from periodic_tools.core.calendar.duration import format_duration, parse_duration
+from periodic_tools.core.calendar.schedule import Reboot
+from periodic_tools.core.calendar.timetable import Entry, Timetable
+from periodic_tools.core.calendar.zones import check_tz_variable
 from periodic_tools.core.errors import Failure, warn
 from periodic_tools.cron.job import Job
-from periodic_tools.cron.schedule import Reboot
 from periodic_tools.cron.sources import Loaded, Sources
-from periodic_tools.cron.timetable import Entry, Timetable
-from periodic_tools.cron.zones import check_tz_variable
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -124,7 +124,7 @@ def _preview(loaded: Loaded, options: Arguments, count: int) -> int:
         job.name, job.schedule, job.command = " ".join(options["--schedule"].split()), options["--schedule"], ":"
         job.complete(now)
     if options["--from"] is not None:
-        from periodic_tools.core.dates import parse_date
+        from periodic_tools.core.calendar.dates import parse_date
 
         zones = {job.times.zone for job in jobs}
         now = parse_date(options["--from"], now, zones.pop() if len(zones) == 1 else None)

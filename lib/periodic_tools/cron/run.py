@@ -6,7 +6,7 @@ import os
 import time
 
 from periodic_tools.core.batch import backoff
-from periodic_tools.core.duration import format_duration
+from periodic_tools.core.calendar.duration import format_duration
 from periodic_tools.core.errors import TIMED_OUT, Failure
 from periodic_tools.core.mail import send_mail
 from periodic_tools.core.pipes import Pipes

@@ -8,10 +8,10 @@ import stat
 import time
 from codecs import BOM_UTF8
 
+from periodic_tools.core.calendar.schedule import Every
 from periodic_tools.core.errors import Failure, attempt
 from periodic_tools.cron.crontab import read_crontab
 from periodic_tools.cron.job import MOST_JOBS, Job, JobFile
-from periodic_tools.cron.schedule import Every
 
 _LARGEST_FILE = 8 << 20
 _MOST_ENTRIES = 100_000

@@ -10,7 +10,7 @@ import os
 
 from periodic_tools.core.durable import make_folder
 from periodic_tools.core.errors import Failure
-from periodic_tools.core.store import Store
+from periodic_tools.core.records import Store
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

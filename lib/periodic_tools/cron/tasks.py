@@ -8,13 +8,13 @@ import time
 from collections.abc import Callable, Iterable, Sequence
 from datetime import datetime, timedelta
 
+from periodic_tools.core.calendar.schedule import Every, Once, Reboot, parse_schedule
+from periodic_tools.core.calendar.timetable import LATEST_START, Entry, Timetable
+from periodic_tools.core.calendar.zones import find_zone
 from periodic_tools.core.errors import Failure, warn
 from periodic_tools.core.killer import end_trees_now
 from periodic_tools.core.process import describe_exit, spawn
 from periodic_tools.core.tree import Tree
-from periodic_tools.cron.schedule import Every, Once, Reboot, parse_schedule
-from periodic_tools.cron.timetable import LATEST_START, Entry, Timetable
-from periodic_tools.cron.zones import find_zone
 
 
 class Task:

@@ -7,12 +7,12 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from periodic_tools.core.duration import parse_duration
+from periodic_tools.core.calendar.duration import parse_duration
+from periodic_tools.core.calendar.zones import find_zone
 from periodic_tools.core.errors import Failure
 from periodic_tools.cron.job import KEYS, Job, JobFile, unknown_key
 from periodic_tools.cron.log import parse_level
 from periodic_tools.cron.yamltree import Misread, Node, read_documents
-from periodic_tools.cron.zones import find_zone
 
 _VARIABLE = re.compile(r"\$\{(\w+)(?::-([^{}]*))?\}")
 _SHELL_CODE = ("command", "on_failure", "on_success")  # the shell expands these, and safely

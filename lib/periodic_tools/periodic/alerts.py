@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 
-from periodic_tools.core.duration import format_duration
+from periodic_tools.core.calendar.duration import format_duration
 from periodic_tools.core.errors import Failure, write_all
 from periodic_tools.core.lock import move_up
 from periodic_tools.core.process import describe_exit, find_bash

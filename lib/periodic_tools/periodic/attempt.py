@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import time
 
-from periodic_tools.core.duration import format_duration
+from periodic_tools.core.calendar.duration import format_duration
 from periodic_tools.core.errors import Failure, copy_range, write_all
 from periodic_tools.periodic import history
 from periodic_tools.periodic.log import last_lines

@@ -13,7 +13,7 @@ from periodic_tools.core.errors import printable
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from periodic_tools.core.store import Store
+    from periodic_tools.core.records import Store
 
 STARTED, SUCCEEDED, FAILED, MARKED = ">", "+", "x", "m"
 KEPT = 14

@@ -7,10 +7,10 @@ import sys
 import time
 
 from periodic_tools.core import cli
+from periodic_tools.core.calendar.period import frequency_named
 from periodic_tools.core.errors import Failure, warn
 from periodic_tools.core.loop import Loop
 from periodic_tools.core.names import xdg_folder
-from periodic_tools.core.period import frequency_named
 from periodic_tools.core.process import caller_environment
 from periodic_tools.periodic.bridge import Config, SourcedConfig
 from periodic_tools.periodic.settings import Settings, absolute, default_paths
@@ -67,7 +67,7 @@ def main(argv: list[str]) -> int:
     now, loop = time.time(), Loop()
     path, folders = _interpret(options["SOURCE"])
     config = _start_config(path, now, loop, stdout=2 if reports else 1)
-    from periodic_tools.core.store import open_store  # these load while bash works
+    from periodic_tools.core.records import open_store  # these load while bash works
     from periodic_tools.periodic.plan import Plan
     from periodic_tools.periodic.tick import tick
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import os
 
+from periodic_tools.core.calendar.period import period_key
 from periodic_tools.core.errors import Failure, attempt
-from periodic_tools.core.period import period_key
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -5,14 +5,14 @@ from __future__ import annotations
 import os
 import time
 
+from periodic_tools.core.calendar.period import period_key, previous_period_start
 from periodic_tools.core.errors import Failure, warn
-from periodic_tools.core.period import period_key, previous_period_start
 from periodic_tools.periodic.ledger import Ledger, SharedLedger
 from periodic_tools.periodic.parts import Listing
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from periodic_tools.core.store import Store
+    from periodic_tools.core.records import Store
     from periodic_tools.periodic.parts import Part
     from periodic_tools.periodic.settings import Settings
 

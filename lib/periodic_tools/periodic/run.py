@@ -7,7 +7,7 @@ import os
 import time
 
 from periodic_tools.core.batch import EXPIRED, UNFINISHED, Batch, Job
-from periodic_tools.core.duration import format_duration
+from periodic_tools.core.calendar.duration import format_duration
 from periodic_tools.core.errors import BUSY, TIMED_OUT, Failure
 from periodic_tools.core.killer import GRACE, GRACE_AFTER_LOSS
 from periodic_tools.core.process import describe_exit, shell_status

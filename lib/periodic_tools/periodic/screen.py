@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import time
 
-from periodic_tools.core.duration import format_duration
+from periodic_tools.core.calendar.duration import format_duration
 from periodic_tools.core.errors import printable, tell, warn
 from periodic_tools.core.terminal import CLEAR_LINE, is_live, paint, shorten, width
 

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import os
 
+from periodic_tools.core.calendar.duration import parse_duration
+from periodic_tools.core.calendar.period import frequency_named, parse_frequency
 from periodic_tools.core.cli import whole_number, yes_or_no
-from periodic_tools.core.duration import parse_duration
 from periodic_tools.core.errors import Failure, warn
 from periodic_tools.core.names import xdg_folder
-from periodic_tools.core.period import frequency_named, parse_frequency
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

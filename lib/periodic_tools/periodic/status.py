@@ -5,10 +5,10 @@ from __future__ import annotations
 import os
 import time
 
+from periodic_tools.core.calendar.duration import format_duration
+from periodic_tools.core.calendar.period import iso_time, next_period_start
 from periodic_tools.core.cli import emit, emit_json
-from periodic_tools.core.duration import format_duration
 from periodic_tools.core.errors import printable
-from periodic_tools.core.period import iso_time, next_period_start
 from periodic_tools.core.terminal import format_table, paint, short_time
 from periodic_tools.periodic.history import FAILED, HOST, KEPT, MARKED, STARTED, SUCCEEDED, History, Record
 from periodic_tools.periodic.log import last_lines

@@ -15,8 +15,8 @@ from collections import deque
 from typing import TypeVar
 
 from periodic_tools.core.batch import FAILED, OK
+from periodic_tools.core.calendar.period import previous_period_start
 from periodic_tools.core.errors import Failure
-from periodic_tools.core.period import previous_period_start
 from periodic_tools.core.postgres import PostgresStore, lock_number, record_key
 from periodic_tools.core.writer import Writer
 from periodic_tools.sched.journal import FREE, SETTLED, TAKEN, Journal

@@ -8,7 +8,7 @@ from _collections import deque
 from codecs import BOM_UTF8
 
 from periodic_tools.core.batch import Job
-from periodic_tools.core.duration import parse_duration
+from periodic_tools.core.calendar.duration import parse_duration
 from periodic_tools.core.errors import Failure, attempt, cannot
 
 TYPE_CHECKING = False

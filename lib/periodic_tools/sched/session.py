@@ -7,11 +7,11 @@ import os
 import time
 
 from periodic_tools.core.batch import IDLE_TIMEOUT, STOPPED_BY_SIGNAL, STOPPED_BY_USR1, TOTAL_TIMEOUT
-from periodic_tools.core.duration import format_duration
+from periodic_tools.core.calendar.duration import format_duration
+from periodic_tools.core.calendar.period import period_key
 from periodic_tools.core.errors import Failure, cannot
 from periodic_tools.core.killer import GRACE
 from periodic_tools.core.loop import NEVER, Loop, ignore
-from periodic_tools.core.period import period_key
 from periodic_tools.core.process import shell_status
 from periodic_tools.core.supervisor import Supervisor
 from periodic_tools.sched.callbacks import Callback

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import os
 
+from periodic_tools.core.calendar.duration import parse_duration
+from periodic_tools.core.calendar.period import parse_frequency
 from periodic_tools.core.cli import whole_number
-from periodic_tools.core.duration import parse_duration
 from periodic_tools.core.errors import Failure
-from periodic_tools.core.period import parse_frequency
 from periodic_tools.core.process import caller_environment
 from periodic_tools.sched.limits import usable_cpus
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from heapq import heapify, heappop, heappush
 
-from periodic_tools.cron.schedule import Every, Schedule
+from periodic_tools.core.calendar.schedule import Every, Schedule
 
 LATEST_START = 300  # a run that is later than this was missed: we were suspended, or the clock stepped
 _SMALL_STEP_BACK = 3 * 3600  # up to here we wait for the clock to catch up, so that no slot fires twice

@@ -3,10 +3,10 @@
 import math
 from datetime import datetime, timedelta, tzinfo
 
-from periodic_tools.core.duration import parse_duration
+from periodic_tools.core.calendar.duration import parse_duration
+from periodic_tools.core.calendar.fields import Fields
+from periodic_tools.core.calendar.zones import find_zone
 from periodic_tools.core.errors import Failure
-from periodic_tools.cron.fields import Fields
-from periodic_tools.cron.zones import find_zone
 
 _WORDS = {
     "@yearly": "0 0 1 1 *", "@annually": "0 0 1 1 *", "@monthly": "0 0 1 * *", "@weekly": "0 0 * * 0",
@@ -136,7 +136,7 @@ def parse_schedule(text: str, zone: tzinfo | None, now: float, crontab: bool = F
         if seconds := parse_duration(("" if spaced_units else " ").join(rest), "@every"):
             return Every(max(1, math.floor(seconds)), zone)  # whole seconds, as in robfig/cron
     if word == "@at" and rest:
-        from periodic_tools.core.dates import parse_date
+        from periodic_tools.core.calendar.dates import parse_date
 
         return Once(parse_date(" ".join(rest), now, zone), zone)
     raise Failure(f"bad schedule '{text}'; the @ words are {', '.join(_WORDS)}, @reboot, @every 5m and @at DATE")

@@ -1,0 +1,32 @@
+"""The C modules behind some standard ones, for code that runs at every start.
+
+Start-up is most of a small command's cost. On top of an interpreter that starts in 7 ms,
+`signal` adds 2 ms, `collections` 1, `threading` 3 and `hashlib` 3. These twins add almost
+nothing. No other module imports a private name, and code that is off the timed paths uses
+the public modules.
+"""
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    import _thread as thread
+    import signal as signal
+    from collections import deque as deque
+    from hashlib import blake2b as blake2b
+    from heapq import heapify as heapify
+    from heapq import heappop as heappop
+    from heapq import heappush as heappush
+else:
+    import _signal as signal
+    import _thread as thread
+    from _collections import deque
+
+    # These are shared libraries, so each is loaded only when someone asks for it.
+    _HOMES = {"blake2b": "_blake2", "heapify": "_heapq", "heappop": "_heapq", "heappush": "_heapq"}
+
+    def __getattr__(name):
+        if name not in _HOMES:
+            raise AttributeError(name)
+        return getattr(__import__(_HOMES[name]), name)
+
+
+__all__ = ["blake2b", "deque", "heapify", "heappop", "heappush", "signal", "thread"]

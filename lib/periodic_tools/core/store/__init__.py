@@ -1,0 +1,1 @@
+"""Locks, completion, notes and progress. base.py is the interface; this chooses what is behind it."""

@@ -1,0 +1,34 @@
+"""How far a cron job has come, and one host's right to one of its scheduled times.
+
+A daemon claims each scheduled time before it runs the job, or reports the time as missed.
+A time is won at most once, across restarts and hosts, and progress never moves back. There
+are two exceptions. A catch_up run that was cut short may be won again. Progress that lies
+over three hours in the future was written by a wrong clock, and is void.
+"""
+
+from __future__ import annotations
+
+import os
+
+RAN = "ran"  # to its end, well or badly. It counts for `repeat`
+PASSED = "passed"  # skipped, missed or paused. The time is served, and no run counts
+CUT_SHORT = "cut short"  # we stopped it. No run counts
+
+
+class Progress:
+    def __init__(self, served: int, runs: int) -> None:
+        self.served = served  # no scheduled time up to this one is owed
+        self.runs = runs  # kept only for a job with `repeat`
+
+
+class Claim:
+    def __init__(self, job: str, time: int, through: int, *, catch_up: bool, counted: bool, late: bool) -> None:
+        self.job = job
+        self.time = time
+        self.through = through  # a late run also stands for the scheduled times up to here
+        self.catch_up = catch_up
+        self.counted = counted  # the job has `repeat`
+        self.late = late  # it is void if a later time has been claimed meanwhile
+        self.token = os.urandom(8)  # if the answer is lost, the next try knows the claim for its own
+        self.won = False
+        self.earlier_runs = 0  # if counted: on any host, for other scheduled times. Runs in flight may be left out

@@ -1,0 +1,1 @@
+"""The loop, and starting, finding and ending processes."""
