@@ -1,10 +1,14 @@
 # Shared by the bats files. Each test works in a folder of its own.
+#
+# bash ignores a failure inside an && list, a pipeline or "$(...)". So a check that fails also leaves a note in a file,
+# and teardown fails the test if there is one. A command that fails inside "$(...)" leaves a note too. Where that
+# failure is expected, say so: "$(exits_with 1 COMMAND)". A file with its own teardown must end it with common_teardown.
 # shellcheck shell=bash disable=SC2034
 bats_require_minimum_version 1.5.0
 PROJECT=$(cd "$BATS_TEST_DIRNAME/.." && pwd)
 
 setup() { common_setup; }
-teardown() { end_survivors; }
+teardown() { common_teardown; }
 
 common_setup() {
 	cd "$BATS_TEST_TMPDIR" || return
@@ -12,17 +16,59 @@ common_setup() {
 	export T=$BATS_TEST_TMPDIR TZ=UTC TMPDIR=$BATS_TEST_TMPDIR/tmp XDG_RUNTIME_DIR=$BATS_TEST_TMPDIR/tmp
 	export PERIODIC_LOGDIR=$T/log PERIODIC_TIMEDIR=$T/times PERIODIC_LOCKFILE=$T/periodic.lock PERIODIC_NICE=0
 	export STARTED_BY_TEST=$BATS_TEST_TMPDIR
+	set -o pipefail
+	watch_substitutions
+}
+
+common_teardown() {
+	end_survivors
+	[[ ! -e $BATS_TEST_TMPDIR.failures ]] || { cat "$BATS_TEST_TMPDIR.failures" && return 1; }
+}
+
+# fail LINE...: fails the test, wherever it is called. Under `eventually` it only fails that try.
+fail() {
+	if [[ -z ${only_trying-} ]]; then
+		printf '%s\n' "$(place_in_test):" "$@" >>"$BATS_TEST_TMPDIR.failures"
+	fi
+	return 1
+}
+
+place_in_test() {
+	local frame
+	for frame in "${!BASH_SOURCE[@]}"; do
+		[[ ${BASH_SOURCE[frame]} != */helpers.bash ]] || continue
+		echo "${BATS_TEST_FILENAME##*/}, line ${BASH_LINENO[frame - 1]}"
+		return
+	done
+}
+
+# bash turns -e off inside "$(...)", but still runs the ERR trap there. Elsewhere the trap of bats stays in charge.
+watch_substitutions() {
+	local -a old_trap
+	eval "old_trap=($(trap -p ERR))"
+	# shellcheck disable=SC2064
+	trap "case \$- in *e*) ${old_trap[2]} ;; *) note_dropped_status \$? \"\$BASH_COMMAND\" ;; esac" ERR
+}
+
+note_dropped_status() { ((BASH_SUBSHELL == 0)) || fail "status $1 inside \$(...), at or before: $2" || true; }
+
+# exits_with STATUS COMMAND...: passes the output on.
+exits_with() {
+	local got=0
+	"${@:2}" || got=$?
+	((got == $1)) || fail "status $got, not $1: ${*:2}"
 }
 
 # The pids of the live programs that this test started; only they inherit its variable.
-survivors() {
-	env -u STARTED_BY_TEST grep -lszxF "STARTED_BY_TEST=$T" /proc/[0-9]*/environ | env -u STARTED_BY_TEST cut -d/ -f3
-}
+survivors() (
+	unset STARTED_BY_TEST
+	grep -lszxF "STARTED_BY_TEST=$T" /proc/[0-9]*/environ | cut -d/ -f3 || true
+)
 
 no_survivors() {
 	local pids
 	pids=$(survivors)
-	[[ -z $pids ]] || { ps -o pid,args -p "${pids//$'\n'/,}" && return 1; }
+	[[ -z $pids ]] || fail "still alive:" "$(ps -o pid,args -p "${pids//$'\n'/,}" || true)"
 }
 
 end_survivors() {
@@ -50,31 +96,38 @@ is_stopped() { grep -qs '^State:.T' "/proc/$1/status"; }
 
 eventually() {
 	local deadline=$((SECONDS + ${PATIENCE:-15}))
-	until "$@" >/dev/null; do
-		((SECONDS < deadline)) || { "$@" || { echo "never true: $*" && return 1; }; }
+	until only_trying=1 "$@" >/dev/null; do
+		if ((SECONDS >= deadline)); then
+			"$@" || fail "never true: $*"
+			return
+		fi
 		sleep 0.02
 	done
 }
 
-same() { [[ $1 == "$2" ]] || { printf 'got:      %s\nexpected: %s\n' "$1" "$2" && return 1; }; }
-has() { [[ $1 == *"$2"* ]] || { printf 'got:     %s\nwithout: %s\n' "$1" "$2" && return 1; }; }
-lacks() { [[ $1 != *"$2"* ]] || { printf 'got:  %s\nwith: %s\n' "$1" "$2" && return 1; }; }
+same() { [[ $1 == "$2" ]] || fail "got:      $1" "expected: $2"; }
+has() { [[ $1 == *"$2"* ]] || fail "got:     $1" "without: $2"; }
+lacks() { [[ $1 != *"$2"* ]] || fail "got:  $1" "with: $2"; }
 words() { tr '\n' ' ' <"$1" | sed 's/ $//'; }
 has_lines() { [[ -f $2 ]] && (($(wc -l <"$2") >= $1)); }
 json() { python3 -c 'import json,sys; d=json.load(sys.stdin); print(eval(sys.argv[1]))' "$1"; }
 milliseconds() { echo $((${EPOCHREALTIME/./} / 1000)); }
 
+# bats waits for every process that holds descriptor 3.
+without_bats_pipe() { "$@" 3>&-; }
+
 # quietly STATUS COMMAND...: this status, and nothing on stderr.
 quietly() {
-	run --separate-stderr "${@:2}" 3>&-
+	run "-$1" --separate-stderr without_bats_pipe "${@:2}" || true
 	same "$status:$stderr" "$1:"
 }
 
 # refuses STATUS TEXT COMMAND...: this status, and one line on stderr that holds TEXT.
 refuses() {
-	run "-$1" --separate-stderr "${@:3}" 3>&-
-	has "$stderr" "$2"
-	same "${#stderr_lines[@]}" 1
+	run "-$1" --separate-stderr without_bats_pipe "${@:3}" || true
+	if ((status != $1 || ${#stderr_lines[@]} != 1)) || [[ $stderr != *"$2"* ]]; then
+		fail "ran:      ${*:3}" "got:      status $status, $stderr" "expected: status $1, one line with: $2"
+	fi
 }
 
 # script PATH CODE

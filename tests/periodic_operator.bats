@@ -6,7 +6,10 @@ setup() {
 	echo 'PERIODIC_DIRS=(d)' >conf
 }
 
-field() { periodic --status --json "${@:2}" conf | json "' '.join(str(p['$1']) for p in d['parts'])"; }
+field() {
+	# --status exits 1 when it shows a failure.
+	{ periodic --status --json "${@:2}" conf || (($? == 1)); } | json "' '.join(str(p['$1']) for p in d['parts'])"
+}
 
 @test "--status shows done, failed and blocked, with the tail and the log" {
 	part d/a.sh

@@ -41,7 +41,7 @@ load helpers
 	quietly 9 pp_lock -q -E 9 L touch ran
 	quietly 75 pp_lock --status L
 	has "$output" "pid $pid"
-	same "$(pp_lock --status --json L | json 'd["holders"][0]["pid"]')" "$pid"
+	same "$(exits_with 75 pp_lock --status --json L | json 'd["holders"][0]["pid"]')" "$pid"
 	[ ! -e ran ]
 	touch go
 	exits 0

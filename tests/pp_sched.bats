@@ -234,7 +234,8 @@ ids() { printf '%s\n' "$@" >ids; }
 }
 
 @test "a closed stdout ends it quietly, and a full one loudly" {
-	same "$(seq 1000 | pp_sched yes 2>&1 | head -n 1 | wc -l)" 1
+	same "$(exits_with 141 pp_sched -a <(seq 1000) yes 2>errors | head -n 1 | wc -l)" 1
+	same "$(cat errors)" ""
 	no_survivors
 	refuses 1 "No space left" sh -c 'echo a | pp_sched echo >/dev/full'
 }
