@@ -1,9 +1,14 @@
 PYTHON ?= python3
 BIN := $(CURDIR)/.venv/bin
+TOOLS := $(CURDIR)/.tools
+CONDA := $(TOOLS)/python3.14
+CONDA_PYTHON := $(if $(shell command -v micromamba),$(CONDA)/bin/python)
 SCRIPTS := $(wildcard bin/* shell/*.sh)
 SHELL_CODE := $(wildcard shell/*.sh shell/completions/bash/periodic lib/periodic_tools/*/*.bash docs/demo/parts.d/* \
 	docs/*.sh tests/*.bats tests/*.bash tests/tools/*.sh .ci/run)
 
+export PATH := $(BIN):$(TOOLS)/bin:$(PATH)
+export PARALLEL_HOME := $(TOOLS)
 unexport PYTHONDONTWRITEBYTECODE  # without bytecode, each start compiles the library anew
 
 .PHONY: demo test lint bench torture clean
@@ -12,14 +17,12 @@ demo: .venv/installed
 	$(BIN)/periodic docs/demo/periodic.conf
 	@$(BIN)/periodic --status docs/demo/periodic.conf
 
-test: lint
-	$(BIN)/pytest -q
-	PATH="$(BIN):$$PATH" bats --print-output-on-failure tests
-	PATH="$(BIN):$$PATH" SCALE=0.02 pytest -q tests/torture
+test: lint $(TOOLS)/unpacked $(if $(CONDA_PYTHON),$(CONDA)/tested)
+	tests/tools/suites.sh $(CONDA_PYTHON)
 
-torture: .venv/tested
-	PATH="$(BIN):$$PATH" pytest -qs tests/torture
-	HYPOTHESIS_PROFILE=torture $(BIN)/pytest -q tests/unit/test_parsers.py tests/unit/test_batch.py
+torture: .venv/tested $(TOOLS)/unpacked
+	$(BIN)/pytest -q -n 4 --dist worksteal -rP tests/torture
+	HYPOTHESIS_PROFILE=torture $(BIN)/pytest -q -n 2 -m hypothesis tests/unit
 
 lint: .venv/tested
 	tests/tools/need.sh test
@@ -30,9 +33,9 @@ lint: .venv/tested
 	mandoc -T lint -W warning man/*
 
 # A plain installed copy, without pip or setuptools, whose start-up hooks would flatter the ratios.
-bench: .venv/installed
+bench: .venv/installed $(TOOLS)/unpacked
 	tests/tools/need.sh bench
-	$(PYTHON) -m venv --clear --without-pip .venv-bench
+	$(BIN)/python -m venv --clear --without-pip .venv-bench
 	rm -rf build
 	$(BIN)/pip -q --python .venv-bench/bin/python install '.[postgres]' cronstable
 	PATH="$(CURDIR)/.venv-bench/bin:$$PATH" .venv-bench/bin/python tests/bench $(ONLY)
@@ -46,5 +49,18 @@ bench: .venv/installed
 	$(BIN)/pip -q install -e '.[postgres,test]'
 	touch $@
 
+$(TOOLS)/unpacked: tests/tools/unpack.sh
+	tests/tools/unpack.sh $(TOOLS)
+	touch $@
+
+# conda-forge builds Python for old C libraries, so it lacks several calls that Debian's has.
+$(CONDA)/bin/python:
+	MAMBA_ROOT_PREFIX=$(TOOLS)/mamba MAMBA_REGISTER_ENVS=false \
+		micromamba create -qy -p $(CONDA) --override-channels -c conda-forge python=3.14 pip
+
+$(CONDA)/tested: .venv/tested | $(CONDA)/bin/python
+	$(CONDA)/bin/python -m pip -q install -e '.[notify,postgres]' aiosmtpd hypothesis pytest pytest-xdist
+	touch $@
+
 clean:
-	rm -rf .venv .venv-bench build lib/*.egg-info docs/demo/state
+	rm -rf .tools .venv .venv-bench build lib/*.egg-info docs/demo/state

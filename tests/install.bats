@@ -17,11 +17,13 @@ setup_file() {
 
 # works BIN-FOLDER: with nothing else of ours on the PATH.
 works() {
-	local PATH=$1:/usr/bin:/bin command
+	local man command
+	man=$(command -v man)
+	local PATH=$1:/usr/bin:/bin
 	for command in "${COMMANDS[@]}"; do
 		quietly 0 "$command" --version
 		has "$output" "$command (periodic-tools) "
-		has "$(man -w "$command")" "$T"
+		has "$("$man" -w "$command")" "$T"
 	done
 	part d/a.sh
 	echo 'PERIODIC_DIRS=(d)' >conf

@@ -1,20 +1,16 @@
 #!/bin/sh
 # Installs the Debian packages that a make target lacks, or names them. Each entry is PROGRAM:PACKAGE.
+# Only plain programs belong here. A package that brings a service or a timer goes in unpack.sh.
 case $1 in
 venv) wanted="/nonexistent:python3-venv" ;;
-bench) wanted="parallel:parallel run-parts:debianutils busybox:busybox /usr/lib/postgresql/*/bin/initdb:postgresql" ;;
-test) wanted="bats:bats shellcheck:shellcheck mandoc:mandoc busybox:busybox tmux:tmux zsh:zsh man:man-db curl:curl
-	git:git ps:procps faketime:faketime promtool:prometheus /usr/lib/postgresql/*/bin/initdb:postgresql" ;;
+bench) wanted="run-parts:debianutils busybox:busybox perl:perl ps:procps" ;;
+test) wanted="bats:bats shellcheck:shellcheck mandoc:mandoc busybox:busybox tmux:tmux zsh:zsh curl:curl git:git
+	ps:procps faketime:faketime" ;;
 esac
 
 missing=
-set -f
 for entry in $wanted; do
-	set +f
-	for program in ${entry%:*}; do
-		command -v "$program" >/dev/null && continue 2
-	done
-	missing="$missing ${entry##*:}"
+	command -v "${entry%:*}" >/dev/null || missing="$missing ${entry##*:}"
 done
 [ -n "$missing" ] || exit 0
 

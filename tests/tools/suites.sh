@@ -1,0 +1,38 @@
+#!/bin/bash
+# suites.sh [SECOND-PYTHON]: what `make test` runs after the linters.
+#
+# Most tests wait rather than compute, so bats and pytest run side by side, each with JOBS tests at a time.
+# Each suite's output is shown whole when all have ended, and then one summary line for each.
+set -u
+jobs=${JOBS:-$(($(nproc) * 2))}
+logs=$(mktemp -d)
+trap 'rm -rf "$logs"' EXIT
+
+# suite NAME COMMAND...
+suite() {
+	env --default-signal=INT,QUIT "${@:2}" >"$logs/$1" 2>&1 </dev/null || echo "$1" >>"$logs/failed"
+	echo "$1 ended after $SECONDS s"
+}
+
+# The largest files go first, so that none is left to run alone at the end.
+# shellcheck disable=SC2046
+suite bats bats --jobs "$jobs" --no-parallelize-within-files --print-output-on-failure $(ls -S tests/*.bats) &
+
+suite pytest SCALE=0.01 pytest -q -n "$jobs" --dist worksteal tests/unit tests/contract tests/torture
+if (($#)); then
+	suite conda-forge PATH="${1%/*}:$PATH" "$1" -m pytest -q -n "$jobs" --dist worksteal tests/contract
+else
+	echo "skipped, since micromamba is not installed" >"$logs/conda-forge"
+fi
+wait
+
+cat "$logs"/{bats,pytest,conda-forge}
+echo
+awk '/^ok .* # skip/ { skipped++; next } /^ok / { passed++ } /^not ok / { failed++; print }
+	END { printf "bats: %d passed, %d failed, %d skipped\n", passed, failed, skipped }' "$logs/bats"
+echo "pytest: $(tail -n 1 "$logs/pytest")"
+echo "the contract on conda-forge's Python: $(tail -n 1 "$logs/conda-forge")"
+if [[ -e $logs/failed ]]; then
+	echo "FAILED: $(xargs <"$logs/failed")"
+	exit 1
+fi
