@@ -1,1 +1,6 @@
-__version__ = "0.1.0"
+import sys
+
+__version__ = "0.2.0"
+
+if sys.platform != "linux":  # before any import that would fail less clearly
+    raise SystemExit(f"periodic-tools needs Linux, and this system is {sys.platform}")

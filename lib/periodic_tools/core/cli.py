@@ -42,12 +42,19 @@ def run(program: str, main: Callable[[list[str]], int]) -> NoReturn:
         errors.warn(f"cannot continue: {str(error) or 'out of memory'}")
         status = 1
     if status < 0:  # a calling shell stops its loop only if we die of the signal too
-        import _signal
-
-        _signal.signal(-status, _signal.SIG_DFL)
-        _signal.pthread_sigmask(_signal.SIG_UNBLOCK, [-status])
+        _prepare_to_die(-status)
         os.kill(os.getpid(), -status)
     os._exit(status if status >= 0 else 128 - status)  # nothing is buffered, and teardown takes 2 ms
+
+
+def _prepare_to_die(number: int) -> None:
+    import resource
+
+    from periodic_tools.core.shortcuts import signal
+
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # QUIT would dump our core, which is of no use
+    signal.signal(number, signal.SIG_DFL)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, [number])
 
 
 def emit(text: str) -> None:
@@ -65,8 +72,11 @@ def emit_json(value: object) -> None:
     emit(json.dumps(value) + "\n")
 
 
-def parse(usage: str, argv: list[str], options_first: bool = False) -> Arguments:
-    """Match argv to a docopt text. With options_first, the command's arguments are `ARG`."""
+def parse(usage: str, argv: list[str], options_first: bool = False, hints: dict[str, str] | None = None) -> Arguments:
+    """Match argv to a docopt text. With options_first, the command's arguments are `ARG`.
+
+    `hints` says, for options that other tools have, what to write here instead.
+    """
     import warnings
 
     with warnings.catch_warnings():
@@ -74,38 +84,80 @@ def parse(usage: str, argv: list[str], options_first: bool = False) -> Arguments
         import docopt
 
     head = argv[:_PARSED_WORDS] if options_first else argv
+    options = docopt.parse_defaults(usage)
+    takes_value = {name: bool(each.argcount) for each in options for name in (each.short, each.long) if name}
+    given = _check_options(head, takes_value, options_first, hints or {})
+    _answer_help(usage, given)
     try:
         arguments: Arguments = docopt.docopt(usage, head, help=False, options_first=options_first)
     except docopt.DocoptExit as refusal:
-        reason = str(refusal).partition("Usage:")[0].strip()
-        if not reason:
-            known = docopt.parse_defaults(usage)
-            given = docopt.parse_argv(docopt.TokenStream(head, docopt.DocoptExit), list(known), options_first)
-            names = [word.name for word in given if word.name]
-            _answer_help(usage, names)
-            forms = [line.strip() for line in str(refusal).splitlines()[1:]]
-            reason = _explain_refusal(names, {option.name for option in known}, forms)
+        reason, _, forms = str(refusal).partition("Usage:")
+        long_names = {each.short: each.long for each in options}
+        reason = reason.strip() or _explain_refusal([long_names.get(name) or name for name in given], forms)
         raise Failure(f"{reason}; see '{errors.program} --help'") from None
-    _answer_help(usage, [name for name in ("--help", "--version") if arguments[name]])
     if options_first:
         arguments["ARG"] = arguments["ARG"] + argv[_PARSED_WORDS:]
     return arguments
 
 
-def _answer_help(usage: str, options: list[str]) -> None:
-    if "--help" in options or "--version" in options:
-        emit(usage if "--help" in options else f"{errors.program} (periodic-tools) {__version__}\n")
+def _check_options(argv: list[str], takes_value: dict[str, bool], first: bool, hints: dict[str, str]) -> list[str]:
+    """The options that are given. docopt alone would take an abbreviation, such as --retry, for another option."""
+    given = []
+    words = iter(argv)
+    for word in words:
+        is_option = word.startswith("-") and word != "-"
+        if word == "--" or (first and not is_option):
+            break
+        if word.startswith("--"):
+            given.append(_known(word.partition("=")[0], takes_value, hints))
+            value_follows = takes_value[given[-1]] and "=" not in word
+        else:
+            letters = word[1:] if is_option else ""
+            value_follows = False
+            for position, letter in enumerate(letters, 1):
+                given.append(_known(f"-{letter}", takes_value, hints))
+                if takes_value[given[-1]]:
+                    value_follows = position == len(letters)
+                    break
+        if value_follows:
+            next(words, None)
+    return given
+
+
+def _known(option: str, known: dict[str, bool], hints: dict[str, str]) -> str:
+    if option in known:
+        return option
+    if option in hints:
+        raise Failure(f"unknown option {option}; {hints[option]}")
+    from difflib import get_close_matches
+
+    close = get_close_matches(option, known, 1, 0.7) if option.startswith("--") else []
+    meant = sorted({*close, *(name for name in known if name.startswith(option))})
+    advice = f"did you mean {' or '.join(meant)}?" if meant else f"see '{errors.program} --help'"
+    raise Failure(f"unknown option {option}; {advice}")
+
+
+def _answer_help(usage: str, given: list[str]) -> None:
+    if "--help" in given or "-h" in given:
+        emit(usage)
+        os._exit(0)
+    if "--version" in given or "-V" in given:
+        emit(f"{errors.program} (periodic-tools) {__version__}\n")
         os._exit(0)
 
 
-def _explain_refusal(given: list[str], known: set[str], forms: list[str]) -> str:
-    for name in given:
-        if name not in known:
-            return f"unknown option {name}"
+def _explain_refusal(given: list[str], forms: str) -> str:
     for name in given:
         if given.count(name) > 1:
             return f"{name} is given twice"
-    return "missing or misplaced arguments; write " + " or ".join(forms)
+    return "missing or misplaced arguments; write " + " or ".join(line.strip() for line in forms.strip().splitlines())
+
+
+def one_of(text: str, name: str, choices: tuple[str, ...]) -> str:
+    word = text.strip().lower()
+    if word not in choices:
+        raise Failure(f"{name} must be {', '.join(choices[:-1])} or {choices[-1]}, not '{text}'")
+    return word
 
 
 def whole_number(text: str, name: str, least: int = 1, most: int = 10**9) -> int:

@@ -24,7 +24,8 @@ class attempt:
     """A context in which an OSError becomes a Failure that names the action and its object."""
 
     def __init__(self, action: str, subject: str) -> None:
-        self.action, self.subject = action, subject
+        self.action = action
+        self.subject = subject
 
     def __enter__(self) -> None:
         pass
@@ -54,7 +55,7 @@ def error_line(message: object) -> bytes:
     return os.fsencode(f"{program}: {printable(' '.join(map(without_password, str(message).split(' '))))}\n")
 
 
-def write_all(fd: int, data: bytes | memoryview) -> None:
+def write_all(fd: int, data: bytes | bytearray | memoryview) -> None:
     view = memoryview(data)
     while view:
         try:

@@ -15,13 +15,22 @@ if TYPE_CHECKING:
     from heapq import heapify as heapify
     from heapq import heappop as heappop
     from heapq import heappush as heappush
+    from queue import Empty as Empty
+    from queue import SimpleQueue as SimpleQueue
 else:
     import _signal as signal
     import _thread as thread
     from _collections import deque
 
     # These are shared libraries, so each is loaded only when someone asks for it.
-    _HOMES = {"blake2b": "_blake2", "heapify": "_heapq", "heappop": "_heapq", "heappush": "_heapq"}
+    _HOMES = {
+        "blake2b": "_blake2",
+        "heapify": "_heapq",
+        "heappop": "_heapq",
+        "heappush": "_heapq",
+        "Empty": "_queue",
+        "SimpleQueue": "_queue",
+    }
 
     def __getattr__(name):
         if name not in _HOMES:
@@ -29,4 +38,4 @@ else:
         return getattr(__import__(_HOMES[name]), name)
 
 
-__all__ = ["blake2b", "deque", "heapify", "heappop", "heappush", "signal", "thread"]
+__all__ = ["Empty", "SimpleQueue", "blake2b", "deque", "heapify", "heappop", "heappush", "signal", "thread"]

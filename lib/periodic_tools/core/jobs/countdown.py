@@ -1,0 +1,41 @@
+"""The one timeout: a timer that stands still while its job cannot run."""
+
+from __future__ import annotations
+
+import time
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from periodic_tools.core.system.loop import Callback, Timer
+    from periodic_tools.core.system.supervisor import Supervisor
+
+
+class Countdown:
+    """It is held during Ctrl-Z, and by whoever else calls `hold`."""
+
+    def __init__(self, supervisor: Supervisor, seconds: float, on_end: Callback) -> None:
+        self._supervisor = supervisor
+        self._on_end = on_end
+        self._left = seconds
+        self._holds = 0
+        self._timer: Timer = supervisor.loop.after(seconds, self._end)
+        supervisor.clock_holders.add(self.hold)
+
+    def hold(self, held: bool) -> None:
+        """Each True needs its False."""
+        if self.hold not in self._supervisor.clock_holders:
+            return
+        self._holds += 1 if held else -1
+        if held and self._holds == 1:
+            self._left = self._timer.when - time.monotonic()
+            self._timer.cancel()
+        elif not self._holds:
+            self._timer = self._supervisor.loop.after(self._left, self._end)
+
+    def cancel(self) -> None:
+        self._timer.cancel()
+        self._supervisor.clock_holders.discard(self.hold)
+
+    def _end(self) -> None:
+        self.cancel()
+        self._on_end()

@@ -1,0 +1,81 @@
+"""All that differs between builds of Python, and between kernels.
+
+conda-forge's and uv's Pythons are compiled against an old C library. They lack memfd_create,
+the pidfd calls and posix_spawn's `setsid`, although the system that they run on has them all.
+A container's seccomp filter may also refuse the pidfd calls, whatever the build.
+"""
+
+from __future__ import annotations
+
+import errno
+import os
+
+from periodic_tools.core.shortcuts import signal
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+
+# New system calls have one number on every common architecture.
+_PIDFD_SEND_SIGNAL = 424
+_PIDFD_OPEN = 434
+_MFD_CLOEXEC = 1
+_IGNORED_BY_PYTHON = (signal.SIGPIPE, signal.SIGXFSZ)
+
+
+def memory_file(name: str) -> int:
+    """A file with no path. /proc shows its name among the descriptors of whoever has it."""
+    if hasattr(os, "memfd_create"):
+        return os.memfd_create(name)
+    return _call_libc("memfd_create", os.fsencode(name), _MFD_CLOEXEC)
+
+
+def open_pidfd(pid: int) -> int | None:
+    """A descriptor that becomes readable when the process ends. None if the system gives none."""
+    try:
+        if hasattr(os, "pidfd_open"):
+            return os.pidfd_open(pid)
+        return _call_libc("syscall", _PIDFD_OPEN, pid, 0)
+    except OSError:
+        return None
+
+
+def signal_through(folder: int, number: int) -> bool:
+    """Signal the process whose /proc folder this is. False if that way is closed to us."""
+    try:
+        if hasattr(signal, "pidfd_send_signal"):
+            signal.pidfd_send_signal(folder, number)
+        else:
+            _call_libc("syscall", _PIDFD_SEND_SIGNAL, folder, number, None, 0)
+    except OSError as error:
+        if error.errno in (errno.ENOSYS, errno.EPERM):  # seccomp answers either
+            return False
+        raise
+    return True
+
+
+def quick_spawn(
+    program: str, argv: Sequence[str | bytes], environment: dict[bytes, bytes], fds: dict[int, int], session: bool
+) -> int | None:
+    """posix_spawn. None if this build cannot give the child a session."""
+    try:
+        return os.posix_spawn(
+            program,
+            list(argv),
+            environment,
+            file_actions=[(os.POSIX_SPAWN_DUP2, ours, theirs) for theirs, ours in fds.items()],
+            setsid=session,
+            setsigdef=_IGNORED_BY_PYTHON,
+            setsigmask=(),
+        )
+    except NotImplementedError:
+        return None
+
+
+def _call_libc(name: str, *arguments: int | bytes | None) -> int:
+    import ctypes
+
+    result: int = getattr(ctypes.CDLL(None, use_errno=True), name)(*arguments)
+    if result < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return result

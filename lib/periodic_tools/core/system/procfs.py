@@ -1,0 +1,83 @@
+"""The little that we read from /proc. What is gone, hidden or not ours reads as empty."""
+
+import os
+import time
+
+from periodic_tools.core.errors import without_password
+
+TICKS = os.sysconf("SC_CLK_TCK")
+
+
+class Process:
+    __slots__ = ("dead", "group", "parent", "pid", "session", "start", "working")
+
+    def __init__(self, pid: int, stat: list[bytes]) -> None:
+        """`stat` has the fields of /proc/PID/stat that follow the command's name."""
+        self.pid = pid
+        self.working = stat[0] in b"RD"
+        self.dead = stat[0] in b"ZX" and int(stat[17]) <= 1  # a zombie's other threads may run on
+        self.parent = int(stat[1])
+        self.group = int(stat[2])
+        self.session = int(stat[3])
+        self.start = int(stat[19])  # with the pid, it names one process for good
+
+
+def ticks_now() -> int:
+    """The present on the scale of Process.start."""
+    return time.clock_gettime_ns(time.CLOCK_BOOTTIME) * TICKS // 10**9
+
+
+def own_pid() -> int:
+    """As /proc has it. In a PID namespace that kept its parent's /proc, this is not getpid()."""
+    return int(os.readlink("/proc/self"))
+
+
+def own_folder() -> str:
+    """Our /proc folder, as other processes can name it."""
+    return f"/proc/{own_pid()}"
+
+
+def read(path: str) -> bytes:
+    try:
+        fd = os.open(path, os.O_RDONLY)
+        try:
+            return b"".join(iter(lambda: os.read(fd, 1 << 15), b""))
+        finally:
+            os.close(fd)
+    except (FileNotFoundError, ProcessLookupError, PermissionError):
+        return b""
+
+
+def process(pid: int, even_dead: bool = False) -> Process | None:
+    stat = read(f"/proc/{pid}/stat").rpartition(b")")[2].split()
+    if not stat:
+        return None
+    found = Process(pid, stat)
+    return found if even_dead or not found.dead else None
+
+
+def processes(even_dead: bool = False) -> list[Process]:
+    found = (process(int(name), even_dead) for name in os.listdir("/proc") if name.isdigit())
+    return [each for each in found if each]
+
+
+def command_line(pid: int) -> str:
+    """For messages, so without the interpreter's name and without a database URL's password."""
+    words = os.fsdecode(read(f"/proc/{pid}/cmdline").rstrip(b"\0")).split("\0")
+    if words[1:] and os.path.basename(words[0]).startswith("python") and os.path.isabs(words[1]):
+        words[:2] = [os.path.basename(words[1])]
+    return " ".join(map(without_password, words))
+
+
+def descriptors(pid: int) -> list[str]:
+    try:
+        return os.listdir(f"/proc/{pid}/fd")
+    except OSError:
+        return []
+
+
+def open_file_name(pid: int, fd: str) -> str:
+    try:
+        return os.readlink(f"/proc/{pid}/fd/{fd}")
+    except OSError:
+        return ""

@@ -1,0 +1,39 @@
+"""Which signals mean stop."""
+
+from periodic_tools.core.shortcuts import signal
+
+# What a person or a service manager sends to stop a program.
+STOP_REQUESTS = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM)
+
+# Every signal that would kill us and so orphan our jobs, but for KILL and the processor's own faults.
+FATAL_SIGNALS = (
+    *STOP_REQUESTS,
+    signal.SIGTRAP,
+    signal.SIGABRT,
+    signal.SIGUSR1,
+    signal.SIGUSR2,
+    signal.SIGALRM,
+    signal.SIGSTKFLT,
+    signal.SIGXCPU,
+    signal.SIGVTALRM,
+    signal.SIGPROF,
+    signal.SIGIO,
+    signal.SIGPWR,
+    signal.SIGSYS,
+    *range(signal.SIGRTMIN, signal.SIGRTMAX + 1),
+)
+
+
+def signal_name(number: int) -> str:
+    from signal import Signals
+
+    return next((known.name for known in Signals if known == number), f"signal {number}")
+
+
+def shell_status(code: int) -> int:
+    """An exit code as a shell reports it: death by signal N, which is the code -N, is 128+N."""
+    return code if code >= 0 else 128 - code
+
+
+def describe_exit(code: int) -> str:
+    return f"exit status {code}" if code >= 0 else f"killed by {signal_name(-code)}"

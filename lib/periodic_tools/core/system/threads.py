@@ -1,0 +1,109 @@
+"""Work that may block, done on a thread so that it delays no timer."""
+
+from __future__ import annotations
+
+from periodic_tools.core import shortcuts
+from periodic_tools.core.errors import Failure, cannot
+from periodic_tools.core.shortcuts import signal, thread
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import TypeVar
+
+    from periodic_tools.core.system.loop import Callback, Loop
+
+    Answer = TypeVar("Answer")
+
+_STACK = 1 << 20  # the default of 8 MiB counts against ulimit -v
+_IDLE_LIFE = 5
+
+
+def start_thread(work: Callback) -> None:
+    """The thread blocks every signal, so that they all reach the main one."""
+    thread.stack_size(_STACK)
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
+    try:
+        thread.start_new_thread(work, ())
+    except RuntimeError:
+        raise Failure("cannot start a thread: out of processes or memory") from None
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+
+
+class Clerk:
+    """Does tasks one at a time, in order, and gives their answers to the loop.
+
+    Its thread exists only while there is work. If it is `inline`, or no thread can be had, the
+    caller's thread does the task at once.
+    """
+
+    def __init__(self, loop: Loop, inline: bool = False) -> None:
+        self._loop = loop
+        self._inline = inline
+        self._tasks: shortcuts.SimpleQueue[Callback] | None = None  # None while there is no thread
+        self._changing = thread.allocate_lock()
+        self.unanswered = 0
+
+    def ask(
+        self, task: Callable[[], Answer], on_answer: Callable[[Answer], object], on_failure: Callable[[Failure], object]
+    ) -> None:
+        """Exactly one of the callbacks is called, on the loop. An inline clerk calls it before it returns."""
+
+        def perform() -> Callback:
+            try:
+                answer = task()
+            except (Failure, OSError) as error:
+                failure = error if isinstance(error, Failure) else cannot("use", error.filename or "a file", error)
+                return lambda: on_failure(failure)
+            except Exception as error:
+                bug = error
+                return lambda: _raise(bug)
+            return lambda: on_answer(answer)
+
+        def perform_and_post() -> None:
+            reply = perform()
+            self._loop.post(lambda: self._deliver(reply))
+
+        if self._inline:
+            perform()()
+        else:
+            self.unanswered += 1
+            self.do(perform_and_post)
+
+    def do(self, task: Callback) -> None:
+        """For a task that raises nothing and has no answer."""
+        with self._changing:
+            if self._tasks is None and not self._inline:
+                self._tasks = self._start()
+            if self._tasks is not None:
+                self._tasks.put(task)
+                return
+        task()
+
+    def _deliver(self, reply: Callback) -> None:
+        self.unanswered -= 1
+        reply()
+
+    def _start(self) -> shortcuts.SimpleQueue[Callback] | None:
+        tasks: shortcuts.SimpleQueue[Callback] = shortcuts.SimpleQueue()
+        try:
+            start_thread(lambda: self._work(tasks))
+        except Failure:
+            return None
+        return tasks
+
+    def _work(self, tasks: shortcuts.SimpleQueue[Callback]) -> None:
+        no_task = shortcuts.Empty
+        while True:
+            try:
+                tasks.get(timeout=_IDLE_LIFE)()
+            except no_task:
+                with self._changing:
+                    if tasks.empty():
+                        self._tasks = None
+                        return
+
+
+def _raise(error: Exception) -> None:
+    raise error
