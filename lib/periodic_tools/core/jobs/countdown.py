@@ -22,8 +22,8 @@ class Countdown:
         supervisor.clock_holders.add(self.hold)
 
     def hold(self, held: bool) -> None:
-        """Each True needs its False."""
-        if self.hold not in self._supervisor.clock_holders:
+        """Each True needs its False. A False for a hold from before our time is ignored."""
+        if self.hold not in self._supervisor.clock_holders or not (held or self._holds):
             return
         self._holds += 1 if held else -1
         if held and self._holds == 1:

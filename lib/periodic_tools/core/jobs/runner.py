@@ -31,7 +31,16 @@ from periodic_tools.core.errors import Failure
 from periodic_tools.core.jobs.capture import Capture
 from periodic_tools.core.jobs.countdown import Countdown
 from periodic_tools.core.jobs.launcher import Launcher
-from periodic_tools.core.jobs.result import ABORTED, EXPIRED, FAILED, UNDISPATCHED, UNFINISHED, Result, expiry, judge_exit
+from periodic_tools.core.jobs.result import (
+    ABORTED,
+    EXPIRED,
+    FAILED,
+    UNDISPATCHED,
+    UNFINISHED,
+    Result,
+    expiry,
+    judge_exit,
+)
 from periodic_tools.core.shortcuts import deque, heappop, heappush
 from periodic_tools.core.system.loop import ignore
 from periodic_tools.core.system.spawn import Shortage, start_failure

@@ -6,6 +6,8 @@ from periodic_tools.core.errors import Failure
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
+
     from periodic_tools.core.system.spawn import Argv, Environment, Placement
 
 _LONGEST_BACKOFF = 3600
@@ -27,7 +29,7 @@ class Rules:
         from periodic_tools.core.calendar.duration import parse_duration
         from periodic_tools.core.cli import one_of, whole_number
 
-        readers = {
+        readers: dict[str, Callable[[str, str], object]] = {
             "timeout": parse_duration,
             "grace": parse_duration,
             "retries": lambda text, called: whole_number(text, called, least=0),

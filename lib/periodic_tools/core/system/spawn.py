@@ -166,7 +166,7 @@ def _inherited_fds() -> list[int]:
     """What our caller left open for its children, as with `3>log`. Popen would close them."""
     if not _callers_fds:
         _callers_fds.update(map(int, os.listdir("/proc/self/fd")))
-    _callers_fds.intersection_update(list(filter(_is_inheritable, _callers_fds)))
+    _callers_fds.intersection_update([fd for fd in _callers_fds if _is_inheritable(fd)])
     return list(_callers_fds)
 
 

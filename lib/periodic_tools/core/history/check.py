@@ -1,0 +1,42 @@
+"""--check: one line and an exit status, as a Nagios plugin gives them."""
+
+from __future__ import annotations
+
+from periodic_tools.core import errors
+from periodic_tools.core.cli import emit
+from periodic_tools.core.errors import Failure, printable, without_password
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+ALL_WELL = 0
+CRITICAL = 2
+UNKNOWN = 3
+_NAMED = 5
+
+
+def report_check(total: int, noun: str, problems: dict[str, list[str]]) -> int:
+    """`problems` has the names in each bad state, such as failed or overdue."""
+    parts = []
+    for state, names in problems.items():
+        more = f" and {len(names) - _NAMED} more" if len(names) > _NAMED else ""
+        if names:
+            parts.append(f"{len(names)} {state}: {', '.join(names[:_NAMED])}{more}")
+    if parts:
+        return _say("CRITICAL", "; ".join(parts), CRITICAL)
+    return _say("OK", f"{total} {noun}{'' if total == 1 else 's'}, none failed or overdue", ALL_WELL)
+
+
+def or_unknown(check: Callable[[], int]) -> int:
+    """Run the whole of a --check, from its command line on. Any error means that we cannot tell."""
+    try:
+        return check()
+    except (Failure, OSError) as error:
+        return _say("UNKNOWN", " ".join(map(without_password, str(error).split(" "))), UNKNOWN)
+
+
+def _say(word: str, text: str, status: int) -> int:
+    # A plugin's | starts its performance data.
+    emit(f"{word}: {errors.program}: {printable(text).replace('|', '/')}\n")
+    return status

@@ -1,0 +1,106 @@
+"""--history: the runs of some jobs, as a table or as JSON, newest last."""
+
+from __future__ import annotations
+
+import os
+import time
+from heapq import merge
+from itertools import islice
+
+from periodic_tools.core.calendar.duration import format_duration
+from periodic_tools.core.calendar.period import iso_time
+from periodic_tools.core.cli import emit, emit_json
+from periodic_tools.core.errors import warn
+from periodic_tools.core.history.entries import MARKED, RUNNING, as_dead
+from periodic_tools.core.jobs.result import ALARMING, LATER, OK
+from periodic_tools.core.terminal import format_table
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Iterable, Iterator
+
+    from periodic_tools.core.history.entries import Entry, History
+
+    NamedEntry = tuple[str, Entry]
+
+USUAL_ROWS = 1000
+COLOURS = {OK: "green", MARKED: "green", RUNNING: "yellow", LATER: "yellow"} | dict.fromkeys(ALARMING, "red")
+_BAR_WIDTH = 8
+_EIGHTHS = " ▏▎▍▌▋▊▉"
+
+
+def runs_of(
+    name: str, history: History, program: str, is_running: Callable[[], bool], overlaps: bool = False
+) -> Iterator[NamedEntry]:
+    """Newest first. `is_running` is asked only about a run that has no result."""
+    may_be_running = True
+    for entry in history.newest_first():
+        if entry.outcome == RUNNING and may_be_running and is_running():
+            entry.duration = max(0, time.time() - entry.start)
+        elif entry.outcome == RUNNING:
+            as_dead(entry, program)
+        if entry.has_run and not overlaps:
+            may_be_running = False
+        yield name, entry
+
+
+def show_history(jobs: Iterable[Iterator[NamedEntry]], most: int, as_json: bool) -> None:
+    """`jobs` has the `runs_of` each job."""
+    runs = list(islice(merge(*jobs, key=_start, reverse=True), most + 1))
+    if len(runs) > most and os.isatty(2):
+        warn(f"these are the last {most} runs; --last shows more")
+    runs = sorted(reversed(runs[:most]), key=_start)
+    if as_json:
+        emit_json([_as_json(name, entry) for name, entry in runs])
+    else:
+        emit(_table(runs))
+
+
+def _start(run: NamedEntry) -> float:
+    return run[1].start
+
+
+def _as_json(name: str, entry: Entry) -> dict[str, object]:
+    return {
+        "name": name,
+        "scheduled": None if entry.scheduled is None else iso_time(entry.scheduled),
+        "start": iso_time(entry.start) if entry.has_run or entry.outcome == MARKED else None,
+        "duration": round(entry.duration, 3) if entry.has_run else None,
+        "outcome": entry.outcome,
+        "status": entry.status,
+        "attempts": entry.attempts,
+        "host": entry.host,
+    }
+
+
+def _table(runs: list[NamedEntry]) -> str:
+    longest: dict[str, float] = {}
+    for name, entry in runs:
+        longest[name] = max(longest.get(name, 0), entry.duration)
+    with_bars = os.isatty(1)
+    rows = [["NAME", "OUTCOME", "SCHEDULED", "START", "TOOK", "STATUS", "TRIES", "HOST", ""]]
+    for name, entry in runs:
+        rows.append(
+            [
+                name,
+                entry.outcome,
+                _when(entry.scheduled),
+                _when(entry.start) if entry.has_run or entry.outcome == MARKED else "-",
+                format_duration(entry.duration) if entry.has_run else "-",
+                "-" if entry.status is None else str(entry.status),
+                str(entry.attempts or "-"),
+                entry.host,
+                _bar(entry.duration / longest[name]) if with_bars and entry.duration else "",
+            ]
+        )
+    return format_table(rows, COLOURS)
+
+
+def _when(moment: float | None) -> str:
+    return "-" if moment is None else time.strftime("%m-%d %H:%M:%S", time.localtime(moment))
+
+
+def _bar(share: float) -> str:
+    """Against the job's own longest run, so that one that is getting slower shows."""
+    full, eighths = divmod(max(1, round(share * _BAR_WIDTH * 8)), 8)
+    return "█" * full + _EIGHTHS[eighths].strip()

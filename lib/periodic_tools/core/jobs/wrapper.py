@@ -1,0 +1,136 @@
+"""Run one command in the foreground, as if we were not there: pp_lock and `pp_every run`.
+
+It obeys runner.py's table, for one attempt. It is apart from the runner for two reasons. These
+commands must start fast. And the command shares our terminal and process group, so only
+siginfo tells a Ctrl-C, which has reached it already, from a kill(1) that we must pass on.
+
+    event                   what happens
+    ----------------------  ----------------------------------------------------------------
+    HUP, INT, QUIT or TERM  Its whole tree gets the signal. The command itself may take as
+                            long as it needs, and is not a success. Then the rest is ended
+    any other fatal signal  The command gets it, and may make of it what it likes
+    timeout, lost store     Its tree is ended
+    it dies of a signal     Its tree is ended
+
+So when this returns, nothing is left of the work but a daemon that was started on purpose.
+"""
+
+from __future__ import annotations
+
+import os
+import time
+
+from periodic_tools.core.errors import Failure
+from periodic_tools.core.jobs.result import EXPIRED, OK, UNFINISHED, Result, expiry, judge_exit
+from periodic_tools.core.shortcuts import signal
+from periodic_tools.core.system.signals import FATAL_SIGNALS, STOP_REQUESTS, shell_status
+from periodic_tools.core.system.spawn import spawn
+from periodic_tools.core.system.tree import TAGS, Tree, open_tag_file
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from periodic_tools.core.jobs.spec import JobSpec
+    from periodic_tools.core.store.base import Lock, Store
+
+_SENT_BY_KERNEL = 0x80
+_FROM_KEYBOARD = (signal.SIGINT, signal.SIGQUIT)
+
+
+class Wrapper:
+    def __init__(self, spec: JobSpec, store: Store, lock: Lock) -> None:
+        self._spec = spec
+        self._store = store
+        self._lock = lock
+        self._tree = Tree()
+        self._awaited = [signal.SIGCHLD, *(n for n in FATAL_SIGNALS if signal.getsignal(n) != signal.SIG_IGN)]
+        self._stopped_by = 0
+        self._code = 0
+
+    def run(self) -> Result:
+        """Signals stay blocked afterwards, so that the caller can record the result."""
+        rules = self._spec.rules
+        signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # if it is ignored, the kernel drops the status
+        signal.pthread_sigmask(signal.SIG_BLOCK, [*self._awaited, signal.SIGALRM])
+        self._store.on_loss(lambda: os.kill(os.getpid(), signal.SIGCHLD))
+        self._start()
+        deadline = time.monotonic() + rules.timeout
+        if rules.timeout:  # not sigtimedwait, which returns garbage if we are stopped past its time
+            signal.setitimer(signal.ITIMER_REAL, max(rules.timeout, 0.001))
+        while not self._next_event():
+            if self._store.lost:
+                return self._cut_short(Result(UNFINISHED, 1, self._store.lost))
+            if rules.timeout and time.monotonic() >= deadline:
+                return self._cut_short(expiry(rules.timeout))
+        if self._stopped_by or self._code < 0:
+            self._end_tree()
+        if self._stopped_by:
+            return Result(UNFINISHED, shell_status(self._code or -self._stopped_by))
+        return judge_exit(self._code, rules)
+
+    def exit_status(self, result: Result) -> int:
+        """For cli.run. If we ended the command for a reason of our own, that is a Failure."""
+        if result.outcome == EXPIRED:
+            from periodic_tools.core.calendar.duration import format_duration
+
+            limit = format_duration(self._spec.rules.timeout)
+            raise Failure(f"ended {self._spec.name}: still running after {limit}", result.alarm_status)
+        if result.outcome == UNFINISHED and result.reason:
+            raise Failure(f"ended {self._spec.name}: {result.reason}")
+        if self._stopped_by and (self._code == 0 or self._code == -self._stopped_by == -signal.SIGINT):
+            return -self._stopped_by  # a calling shell stops its loop only if we die of the INT too
+        return 0 if result.outcome == OK else result.alarm_status
+
+    def _start(self) -> None:
+        spec = self._spec
+        environment = spec.environment | spec.variables
+        tags = self._tree.tags(environment)
+        # A plain pp_lock leaves the environment as it is. Its tag is in the descriptor alone.
+        if spec.variables or spec.rules.timeout or not self._lock.fds:
+            environment[TAGS] = tags
+        tag_fd = open_tag_file(tags)
+        self._tree.rooted_at(spawn(spec.argv, environment, {fd: fd for fd in (*self._lock.fds, tag_fd)}))
+        os.close(tag_fd)
+
+    def _next_event(self) -> bool:
+        """Wait for a signal. Returns whether the command has exited: we reap before we look at any deadline."""
+        info = signal.sigwaitinfo([*self._awaited, signal.SIGALRM])
+        number = info.si_signo
+        from_kernel = info.si_code == _SENT_BY_KERNEL
+        if number in STOP_REQUESTS:
+            self._stopped_by = self._stopped_by or number
+            if not (from_kernel and number in _FROM_KEYBOARD):
+                self._signal_tree(number)
+        elif number in self._awaited and number != signal.SIGCHLD and not (from_kernel and self._spec.rules.timeout):
+            self._signal_command(number)
+        exited, wait_status = os.waitpid(self._tree.pid, os.WNOHANG)
+        if not exited:
+            return False
+        self._code = os.waitstatus_to_exitcode(wait_status)
+        # A signal to our whole process group may have ended the command before we came to it.
+        pending = signal.sigpending().intersection(STOP_REQUESTS, self._awaited)
+        self._stopped_by = self._stopped_by or min(pending, default=0)
+        return True
+
+    def _signal_command(self, number: int) -> None:
+        try:
+            os.kill(self._tree.pid, number)
+        except PermissionError:  # it changed its user; the lock must still wait for it
+            pass
+
+    def _signal_tree(self, number: int) -> None:
+        from periodic_tools.core.system.members import find_members, signal_members
+
+        find_members([self._tree])
+        signal_members(self._tree, [number, signal.SIGCONT])
+        self._tree.terminated |= number == signal.SIGTERM
+
+    def _cut_short(self, result: Result) -> Result:
+        self._end_tree()
+        # If we may not signal the command, the lock must still wait for it.
+        os.waitpid(self._tree.pid, os.WNOHANG if self._store.lost else 0)
+        return result
+
+    def _end_tree(self) -> None:
+        from periodic_tools.core.system.killer import GRACE_AFTER_LOSS, end_trees_now
+
+        end_trees_now([self._tree], GRACE_AFTER_LOSS if self._store.lost else self._spec.rules.grace)
