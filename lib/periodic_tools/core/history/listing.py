@@ -49,7 +49,9 @@ def show_history(jobs: Iterable[Iterator[NamedEntry]], most: int, as_json: bool)
     runs = list(islice(merge(*jobs, key=_start, reverse=True), most + 1))
     if len(runs) > most and os.isatty(2):
         warn(f"these are the last {most} runs; --last shows more")
-    runs = sorted(reversed(runs[:most]), key=_start)
+    del runs[most:]
+    runs.reverse()
+    runs.sort(key=_start)
     if as_json:
         emit_json([_as_json(name, entry) for name, entry in runs])
     else:
