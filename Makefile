@@ -59,7 +59,7 @@ $(CONDA)/bin/python:
 		micromamba create -qy -p $(CONDA) --override-channels -c conda-forge python=3.14 pip
 
 $(CONDA)/tested: .venv/tested | $(CONDA)/bin/python
-	$(CONDA)/bin/python -m pip -q install -e '.[notify,postgres]' aiosmtpd hypothesis pytest pytest-xdist
+	$(CONDA)/bin/python -m pip -q install --root-user-action=ignore -e '.[notify,postgres]' aiosmtpd hypothesis pytest pytest-xdist
 	touch $@
 
 clean:

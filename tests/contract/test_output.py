@@ -1,0 +1,111 @@
+"""No output is lost, however a job writes it and however slowly it is read."""
+
+import signal
+import time
+
+import pytest
+import ways
+from sites import comes_true, eventually
+from ways import HOLD, READY, Settings, each, job_is_alive, write_job
+
+LOGGING = [ways.PERIODIC, ways.PERIODIC_PARALLEL]
+BATCHES = [ways.SCHED, ways.SCHED_CODE, ways.SCHED_ORDERED]
+PRINTING = [ways.PERIODIC_REPORT, ways.PERIODIC_PARALLEL_REPORT, *BATCHES, ways.CRON_PASSTHROUGH]
+EVERY_DESTINATION = [*ways.WRAPPERS, *LOGGING, *PRINTING, ways.CRON, ways.CRON_LOG_FILE]
+TIMEOUT = 3
+
+
+@each(*EVERY_DESTINATION)
+def test_output_through_dev_stderr_and_dev_stdout_is_kept(way, site):
+    code = """echo '<1>'; echo '<2>' >&2; echo '<3>' >/dev/stderr; echo '<4>' | tee /dev/stderr
+        echo '<5>' >/dev/stdout; echo '<6>' >/proc/self/fd/2; printf '\\377\\0<7>'"""
+    write_job(site, code)
+    call = way.start(site)
+    assert call.status() == 0
+    assert sorted(way.marks(site, call)) == list("12344567")
+
+
+@each(*EVERY_DESTINATION)
+def test_output_through_a_process_substitution_is_kept(way, site):
+    write_job(site, "exec > >(tee -a copy | cat) 2>&1; echo '<1>'; echo '<2>' >&2", shell="bash")
+    call = way.start(site)
+    assert call.status() == 0
+    assert way.marks(site, call) == ["1", "2"]
+
+
+@each(*LOGGING, *PRINTING, ways.CRON)
+def test_a_daemon_that_keeps_the_output_open_delays_the_end_by_a_moment(way, site):
+    write_job(site, f"echo '<1>'; (while sleep 0.02; do echo chatter; done) & {READY}")
+    call = way.start(site)
+    site.wait_for("ready")
+    assert call.status(seconds=4) == 0
+    assert way.marks(site, call) == ["1"]
+
+
+@each(*LOGGING, ways.PERIODIC_REPORT)
+def test_a_part_that_outlives_kill_9_still_reaches_the_log(way, site):
+    write_job(site, f"echo '<1>'; {HOLD}; echo '<2>' >/dev/stderr; echo '<3>'; echo x >>ended")
+    call = way.start(site)
+    site.wait_for("ready")
+    call.signal(signal.SIGKILL)
+    call.status()
+    site.touch("go")
+    site.wait_for("ended")
+    site.assert_nothing_runs()
+    log = site.text_of("state/log/*")
+    assert [log.count(f"<{number}>") for number in "123"] == [1, 1, 1]
+
+
+@each(*PRINTING)
+def test_a_reader_that_starts_late_loses_nothing_and_times_nothing_out(way, site):
+    write_job(site, f"{READY}; seq -f %099.0f 70000")
+    call = way.start(site, timeout=TIMEOUT, stalled=True)
+    site.wait_for("ready")
+    time.sleep(TIMEOUT + 0.5)  # past the deadline
+    numbers = [int(line) for line in call.stdout.whole().splitlines() if line.isdigit()]
+    assert call.status() == 0
+    assert numbers == list(range(1, 70001))
+
+
+@each(*PRINTING)
+def test_a_slow_reader_loses_nothing(way, site):
+    write_job(site, "seq -f %099.0f 3000")
+    call = way.start(site, stalled=True)
+    call.stdout.pause = 0.6  # about 100 kB a second
+    numbers = [int(line) for line in call.stdout.whole().splitlines() if line.isdigit()]
+    assert call.status() == 0
+    assert numbers == list(range(1, 3001))
+
+
+@each(ways.PERIODIC_PARALLEL_REPORT, *BATCHES, ways.CRON_PASSTHROUGH)
+def test_a_stalled_reader_does_not_delay_another_jobs_timeout(way, site):
+    site.write("other", "#!/bin/sh\nseq -f %099.0f 3000\n")
+    write_job(site, HOLD)
+    call = way.start(site, timeout=TIMEOUT, stalled=True)
+    site.wait_for("ready")
+    assert comes_true(lambda: not job_is_alive(site), TIMEOUT + 5)
+    call.stdout.start()
+    assert call.status() == way.timeout_status
+
+
+@each(*BATCHES)
+def test_a_job_whose_output_cannot_be_written_is_not_recorded(way, site):
+    write_job(site, "echo result")
+    with open("/dev/full", "w") as full:
+        call = site.start(way.command(site, Settings()), stdout=full)
+    assert call.status() == 1
+    assert "No space left" in call.stderr.whole()
+    assert not way.is_recorded(site)
+
+
+@each(*BATCHES)
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL], ids=lambda number: number.name)
+def test_a_job_whose_output_still_waits_is_not_recorded(way, number, site):
+    write_job(site, f"seq -f %099.0f 1000; {READY}")  # more than one pipe holds, and less than two
+    call = way.start(site, stalled=True)
+    site.wait_for("ready")
+    eventually(lambda: not job_is_alive(site), "the job has ended")
+    comes_true(lambda: "job" in site.lines("state/journal"), 0.5)  # a chance to record it too early
+    call.signal(number)
+    assert call.status() != 0
+    assert not way.is_recorded(site)
