@@ -61,7 +61,7 @@ def main(argv: list[str]) -> int:
             raise Failure(f"options go before '{action}'; a name that starts with a dash needs ./ before it")
     if not name:
         raise Failure("the marker's name is empty")
-    word = _check_key(word) if action == "write" else parse_frequency(word)
+    word = _check_key(word) if action == "write" else parse_frequency(word).name
     if url is None and action in ("write", "run"):
         _check_replaceable(name)
     store = open_store(url)

@@ -4,7 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from oracle import HOURS, MINUTES, WEEKDAYS, ZONES, changes, scan, walls
 
-from periodic_tools.core.calendar.period import next_period_start, period_key, period_start
+from periodic_tools.core.calendar.period import parse_frequency
 from periodic_tools.core.calendar.schedule import Every, parse_schedule
 from periodic_tools.core.calendar.timetable import Entry, Timetable
 
@@ -26,14 +26,20 @@ def test_next_run_agrees_with_a_scan(set_zone, zone, year, minute, hour, weekday
         assert got == following or (following is None and got >= day + 2 * 86400)
 
 
-@given(one_of(ZONES), one_of(["hour", "day", "week", "month", "quarter", "year"]), st.integers(0, 86400), st.data())
+@given(
+    one_of(ZONES),
+    one_of(["hour", "day", "week", "month", "quarter", "year", "15m", "6h", "5h", "2d", "30 2 * * *", "*/20 * * * *"]),
+    st.integers(0, 86400),
+    st.data(),
+)
 def test_a_period_is_one_stretch_with_one_key(set_zone, zone, frequency, second, data):
     set_zone(zone)
     now = data.draw(one_of(changes(zone, 2027))) + second
-    start, end = period_start(frequency, now), next_period_start(frequency, now)
+    frequency = parse_frequency(frequency)
+    start, end = frequency.start(now), frequency.next_start(now)
     assert start <= now < end
-    assert period_key(frequency, start) == period_key(frequency, now) == period_key(frequency, end - 1)
-    assert period_key(frequency, now) not in (period_key(frequency, start - 1), period_key(frequency, end))
+    assert frequency.key(start) == frequency.key(now) == frequency.key(end - 1)
+    assert frequency.key(now) not in (frequency.key(start - 1), frequency.key(end))
 
 
 @given(st.lists(st.tuples(st.floats(0, 90), one_of([0, 0, 0, -5, -600, 70, 86400])), max_size=15))

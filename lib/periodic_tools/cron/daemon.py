@@ -105,7 +105,12 @@ class Daemon:
             if late > LATEST_START and not job.catch_up:
                 self._miss(job, slot)
                 continue
-            if late >= 1 and not job.catch_up and (passed := job.times.next_after(slot, slot)) != entry.slot and passed:
+            if (
+                late >= 1
+                and not job.catch_up
+                and (passed := job.times.next_after(slot, slot)) != entry.scheduled
+                and passed
+            ):
                 self._miss(job, passed)
             self._starting.append((job, slot))
         for _ in range(min(len(self._starting), _STARTS_PER_TURN)):
@@ -183,10 +188,10 @@ class Daemon:
             first = now
         entry = Entry(job.name, job.times, job.offset)
         self.timetable.add(entry, now, first)
-        if entry.slot is None:
+        if entry.scheduled is None:
             self.log.say("warn", f"never runs: '{job.schedule}' matches no time to come", job.name)
         elif self.log.verbose:
-            self.log.say("debug", f"next run at {job.times.format(entry.slot + entry.offset)}", job.name)
+            self.log.say("debug", f"next run at {job.times.format(entry.scheduled + entry.offset)}", job.name)
 
     def _restore(self, job: Job, now: float) -> float | None:
         """The first slot that the state says is still owed, which may have passed."""

@@ -25,7 +25,7 @@ _NEVER_RAN = Record()
 def _rows(daemon: Daemon) -> Iterator[tuple[Job, Record, float | None]]:
     for name, job in daemon.jobs.items():  # a reload replaces this dict, and never changes it
         entry = daemon.timetable.entries.get(name)
-        slot = entry and entry.slot
+        slot = entry and entry.scheduled
         yield job, daemon.records.get(name, _NEVER_RAN), slot + job.offset if slot else None
 
 

@@ -117,7 +117,7 @@ class Scheduler:
             else:
                 task.runs, task.running, self._running = task.runs + 1, task.running + 1, self._running + 1
                 threading.Thread(target=self._perform, args=[task], name=task.name).start()
-            if entry.slot is None or task.runs == task.count:
+            if entry.scheduled is None or task.runs == task.count:
                 self.remove(task)
 
     def _perform(self, task: Task) -> None:

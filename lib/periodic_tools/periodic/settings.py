@@ -40,7 +40,7 @@ class Folder:
             raise Failure(f"'{entry}' names no folder")
         self.written, self.path = written, absolute(written, base)
         try:
-            self.frequency = parse_frequency(suffix or "day")
+            self.frequency = parse_frequency(suffix or "day").name
         except Failure as failure:
             raise Failure(f"{entry}: {failure}") from None
         if is_operand and not suffix:

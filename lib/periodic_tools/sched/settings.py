@@ -72,7 +72,7 @@ class Settings:
             for text, name in [setting(options, option)]
         )
         self.retries = whole_number(options["--retries"], "--retries", 0)
-        self.every = None if options["--every"] is None else parse_frequency(options["--every"])
+        self.every = None if options["--every"] is None else parse_frequency(options["--every"]).name
         self.separator = b"\0" if options["--null"] else b" " if options["--words"] else b"\n"
         self.fifo, self.on_done, self.on_finish = (
             setting(options, n)[0] for n in ("--fifo", "--on-done", "--on-finish")

@@ -4,14 +4,19 @@ import math
 from datetime import datetime, timedelta, tzinfo
 
 from periodic_tools.core.calendar.duration import parse_duration
-from periodic_tools.core.calendar.fields import Fields
+from periodic_tools.core.calendar.fields import Fields, WallTimes, surprises
 from periodic_tools.core.calendar.zones import find_zone
 from periodic_tools.core.errors import Failure
 
 _WORDS = {
-    "@yearly": "0 0 1 1 *", "@annually": "0 0 1 1 *", "@monthly": "0 0 1 * *", "@weekly": "0 0 * * 0",
-    "@daily": "0 0 * * *", "@midnight": "0 0 * * *", "@hourly": "0 * * * *",
-}  # fmt: skip
+    "@yearly": "0 0 1 1 *",
+    "@annually": "0 0 1 1 *",
+    "@monthly": "0 0 1 * *",
+    "@weekly": "0 0 * * 0",
+    "@daily": "0 0 * * *",
+    "@midnight": "0 0 * * *",
+    "@hourly": "0 * * * *",
+}
 _LONGEST = 1000
 
 
@@ -40,7 +45,8 @@ class Once(Schedule):
     __slots__ = ("when",)
 
     def __init__(self, when: float, zone: tzinfo | None) -> None:
-        self.when, self.zone = when, zone
+        super().__init__(zone)
+        self.when = when
 
     def next_after(self, moment: float, previous: float | None = None) -> float | None:
         return self.when if moment < self.when else None
@@ -50,37 +56,46 @@ class Every(Schedule):
     __slots__ = ("interval", "origin")
 
     def __init__(self, interval: float, zone: tzinfo | None, origin: float | None = None) -> None:
-        self.interval, self.zone = interval, zone
+        super().__init__(zone)
+        self.interval = interval
         self.origin = origin  # None: count from when the job is loaded
 
     def next_after(self, moment: float, previous: float | None = None) -> float | None:
-        origin = self.origin if self.origin is not None else math.floor(moment) if previous is None else previous
+        origin = self.origin
+        if origin is None:
+            origin = math.floor(moment) if previous is None else previous
         when = origin + max(0, math.floor((moment - origin) / self.interval) + 1) * self.interval
         return when if when > moment + 1e-6 else when + self.interval
 
 
 class Cron(Schedule):
-    """A job with a fixed hour and minute runs once at a clock change. The others follow real time."""
+    """Wall times, placed in a zone.
 
-    __slots__ = ("_fields",)
+    A clock change skips some wall times or shows them twice. A job with a fixed hour and minute
+    still runs once: when the gap ends, or on the first pass. Any other job follows real time:
+    it has no runs in the gap, and runs in both passes.
+    """
 
-    def __init__(self, fields: Fields, zone: tzinfo | None) -> None:
-        self._fields, self.zone = fields, zone
+    __slots__ = ("wall_times",)
+
+    def __init__(self, wall_times: WallTimes, zone: tzinfo | None) -> None:
+        super().__init__(zone)
+        self.wall_times = wall_times
 
     def next_after(self, moment: float, previous: float | None = None) -> float | None:
         now = math.floor(moment)
         wall = self._wall(now)
         found = self._first_run(wall, now)
         first_pass, second_pass = self._instants(wall)
-        if now == first_pass < second_pass and not self._fields.fixed_time:  # this hour will come again
+        if now == first_pass < second_pass and not self.wall_times.fixed_time:  # this hour will come again
             change = self._change_between(first_pass, second_pass)
             if found is None or found >= change:
                 return self._first_run(self._wall(change) - timedelta(seconds=1), change - 1)
         return found
 
     def _first_run(self, after: datetime, now: int) -> int | None:
-        fixed = self._fields.fixed_time
-        while wall := self._fields.next_after(after):
+        fixed = self.wall_times.fixed_time
+        while wall := self.wall_times.next_after(after):
             first, second = self._instants(wall)
             after = wall
             if first > second:  # the clock skips this time
@@ -99,11 +114,14 @@ class Cron(Schedule):
 
     def _instants(self, wall: datetime) -> tuple[int, int]:
         """By the offsets before and after a clock change (PEP 495). They are equal on other days."""
-        return int(wall.replace(tzinfo=self.zone).timestamp()), int(wall.replace(tzinfo=self.zone, fold=1).timestamp())
+        first = wall.replace(tzinfo=self.zone).timestamp()
+        second = wall.replace(tzinfo=self.zone, fold=1).timestamp()
+        return int(first), int(second)
 
     def _change_between(self, before: int, after: int) -> int:
         """The first second with the new offset."""
-        start, start_wall = before, self._wall(before)
+        start = before
+        start_wall = self._wall(before)
         while after - before > 1:
             middle = (before + after) // 2
             if (self._wall(middle) - start_wall).total_seconds() == middle - start:
@@ -113,30 +131,44 @@ class Cron(Schedule):
         return after
 
 
-def parse_schedule(text: str, zone: tzinfo | None, now: float, crontab: bool = False) -> Schedule:
+def parse_schedule(text: str, zone: tzinfo | None, now: float, crontab: bool = False, seed: str = "") -> Schedule:
+    """`crontab` chooses Debian's reading where tools differ. `seed` decides a random field, such as 15~45."""
     if len(text) > _LONGEST:
         raise Failure(f"a schedule may be {_LONGEST} characters at most")
     words = text.split()
     if words and words[0].upper().startswith(("CRON_TZ=", "TZ=")):
         zone = find_zone(words.pop(0).partition("=")[2])
-    if not (words and words[0].startswith("@")):
-        if len(words) not in (5, 6, 7):
-            raise Failure(f"the schedule '{text}' has {len(words)} fields; give five, or six with the seconds first")
-        try:
-            return Cron(Fields(words, debian=crontab), zone)
-        except Failure as failure:
-            raise Failure(f"{failure} in the schedule '{text}'") from None
-    word, rest = words[0].lower(), words[1:]
+    if words and words[0].startswith("@"):
+        if schedule := _parse_word(words[0].lower(), words[1:], zone, now):
+            return schedule
+        raise Failure(f"bad schedule '{text}'; the @ words are {', '.join(_WORDS)}, @reboot, @every 5m and @at DATE")
+    if len(words) not in (5, 6, 7):
+        raise Failure(f"the schedule '{text}' has {len(words)} fields; give five, or six with the seconds first")
+    try:
+        return Cron(Fields(words, crontab, seed), zone)
+    except Failure as failure:
+        raise Failure(f"{failure} in the schedule '{text}'") from None
+
+
+def schedule_surprises(text: str, crontab: bool) -> list[str]:
+    """Where a valid schedule may not do what its author meant."""
+    if "@" in text or "/" not in text:  # only a step can surprise
+        return []
+    return surprises([word for word in text.split() if "=" not in word], crontab)
+
+
+def _parse_word(word: str, rest: list[str], zone: tzinfo | None, now: float) -> Schedule | None:
     if word in _WORDS and not rest:
-        return Cron(Fields(_WORDS[word].split(), crontab), zone)
+        return Cron(Fields(_WORDS[word].split(), crontab=True), zone)
     if word == "@reboot" and not rest:
         return Reboot(zone)
     if word == "@every" and rest:
-        spaced_units = all(not each[-1].isdigit() for each in rest[:-1])
-        if seconds := parse_duration(("" if spaced_units else " ").join(rest), "@every"):
+        has_units = not any(each[-1].isdigit() for each in rest[:-1])  # "1h 30m" is one duration; "1 30m" is not
+        seconds = parse_duration("".join(rest) if has_units else " ".join(rest), "@every")
+        if seconds:
             return Every(max(1, math.floor(seconds)), zone)  # whole seconds, as in robfig/cron
     if word == "@at" and rest:
         from periodic_tools.core.calendar.dates import parse_date
 
         return Once(parse_date(" ".join(rest), now, zone), zone)
-    raise Failure(f"bad schedule '{text}'; the @ words are {', '.join(_WORDS)}, @reboot, @every 5m and @at DATE")
+    return None

@@ -11,77 +11,87 @@ from heapq import heapify, heappop, heappush
 from periodic_tools.core.calendar.schedule import Every, Schedule
 
 LATEST_START = 300  # a run that is later than this was missed: we were suspended, or the clock stepped
-_SMALL_STEP_BACK = 3 * 3600  # up to here we wait for the clock to catch up, so that no slot fires twice
+_SMALL_STEP_BACK = 3 * 3600  # up to here we wait for the clock to catch up, so that no scheduled time fires twice
 _NOTICEABLE_STEP = 1
 
 
 class Entry:
-    __slots__ = ("name", "offset", "schedule", "slot")
+    __slots__ = ("name", "offset", "schedule", "scheduled")
 
     def __init__(self, name: str, schedule: Schedule, offset: float = 0) -> None:
-        self.name, self.schedule = name, schedule
-        self.offset = offset  # how long after each slot it starts
-        self.slot: float | None = None  # the next scheduled time
+        self.name = name
+        self.schedule = schedule
+        self.offset = offset  # how long after each scheduled time it starts
+        self.scheduled: float | None = None  # the next scheduled time
 
 
 class Timetable:
     def __init__(self, now: float, monotonic: float) -> None:
         self.entries: dict[str, Entry] = {}  # those that will run again
+        # By start, then by order of arrival. A removed entry stays in it, with no scheduled time.
         self._heap: list[tuple[float, int, Entry]] = []
         self._pushed = 0
         self._skew = now - monotonic
         self._latest = now  # the furthest that the clock has been
 
     def add(self, entry: Entry, now: float, first: float | None = None) -> None:
-        """Plan it from now, unless its first slot is given."""
+        """Plan it from now, unless its first scheduled time is given."""
         self.remove(entry.name)
-        if first is None:
-            first = entry.schedule.next_after(now if _is_relative(entry) else max(now, self._latest) - entry.offset)
+        if first is None and _is_relative(entry):
+            first = entry.schedule.next_after(now)
+        elif first is None:
+            first = entry.schedule.next_after(max(now, self._latest) - entry.offset)
         self._push(entry, first)
 
     def remove(self, name: str) -> None:
         if entry := self.entries.pop(name, None):
-            entry.slot = None
+            entry.scheduled = None
             if len(self._heap) > 2 * len(self.entries) + 64:
-                self._heap = [item for item in self._heap if item[2].slot is not None]
+                self._heap = [(start, order, each) for start, order, each in self._heap if each.scheduled is not None]
                 heapify(self._heap)
 
     def next_start(self) -> float:
-        while self._heap and self._heap[0][2].slot is None:
+        while self._heap:
+            start, _, entry = self._heap[0]
+            if entry.scheduled is not None:
+                return start
             heappop(self._heap)
-        return self._heap[0][0] if self._heap else float("inf")
+        return float("inf")
 
     def due(self, now: float) -> Iterator[tuple[Entry, float]]:
-        """Each entry whose start has come, with its slot, once however many slots have passed."""
+        """Each entry whose start has come, with its scheduled time: once, however many have passed."""
         while self.next_start() <= now:
-            entry = heappop(self._heap)[2]
-            slot = entry.slot
-            assert slot is not None
-            self._push(entry, entry.schedule.next_after(max(slot, now - entry.offset), slot))
-            yield entry, slot
+            _, _, entry = heappop(self._heap)
+            scheduled = entry.scheduled
+            assert scheduled is not None
+            self._push(entry, entry.schedule.next_after(max(scheduled, now - entry.offset), scheduled))
+            yield entry, scheduled
 
     def notice_step(self, now: float, monotonic: float) -> float:
         """How far the wall clock has jumped since the last call, or 0."""
-        step, self._skew = now - monotonic - self._skew, now - monotonic
+        step = now - monotonic - self._skew
+        self._skew = now - monotonic
         replan = step < -_NOTICEABLE_STEP and self._latest - now > _SMALL_STEP_BACK
         self._latest = now if replan else max(now, self._latest)
         if step < -_NOTICEABLE_STEP:
             self._heap = []
             for entry in list(self.entries.values()):
-                if _is_relative(entry) and entry.slot is not None:
-                    self._push(entry, entry.slot + round(step))
+                if _is_relative(entry) and entry.scheduled is not None:
+                    self._push(entry, entry.scheduled + round(step))
+                elif replan:
+                    self._push(entry, entry.schedule.next_after(now - entry.offset))
                 else:
-                    self._push(entry, entry.schedule.next_after(now - entry.offset) if replan else entry.slot)
+                    self._push(entry, entry.scheduled)
         return step if abs(step) > _NOTICEABLE_STEP else 0
 
-    def _push(self, entry: Entry, slot: float | None) -> None:
-        entry.slot = slot
-        if slot is None:
+    def _push(self, entry: Entry, scheduled: float | None) -> None:
+        entry.scheduled = scheduled
+        if scheduled is None:
             self.entries.pop(entry.name, None)
         else:
             self._pushed += 1
             self.entries[entry.name] = entry
-            heappush(self._heap, (slot + entry.offset, self._pushed, entry))
+            heappush(self._heap, (scheduled + entry.offset, self._pushed, entry))
 
 
 def _is_relative(entry: Entry) -> bool:

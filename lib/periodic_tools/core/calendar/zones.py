@@ -1,17 +1,31 @@
 """Time zones by name. None stands for the local zone, as it does in datetime."""
 
+from __future__ import annotations
+
 import os
-import re
-from datetime import UTC, tzinfo
-from functools import cache
 
 from periodic_tools.core.errors import Failure
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from datetime import tzinfo
 
-@cache
+_found: dict[str, tzinfo | None] = {}
+
+
 def find_zone(name: str) -> tzinfo | None:
-    if name.upper() in ("UTC", "LOCAL"):
-        return UTC if name.upper() == "UTC" else None
+    if name not in _found:
+        _found[name] = _look_up(name)
+    return _found[name]
+
+
+def _look_up(name: str) -> tzinfo | None:
+    if name.upper() == "LOCAL":
+        return None
+    if name.upper() == "UTC":
+        from datetime import UTC
+
+        return UTC
     import zoneinfo
 
     try:
@@ -26,8 +40,27 @@ def find_zone(name: str) -> tzinfo | None:
 def check_tz_variable(value: str) -> None:
     """The C library takes a zone that it does not know for UTC, in silence."""
     name = value.removeprefix(":")
-    is_posix_rule = re.match(r"(<[^>]+>|[A-Za-z]{3,})[+-]?\d", name)
-    if name in ("", "UTC") or is_posix_rule:
+    if name in ("", "UTC", "Etc/UTC", "GMT") or _is_posix_rule(name) or _is_zone_file(name):
         return
-    if not os.path.isfile(os.path.join(os.environ.get("TZDIR") or "/usr/share/zoneinfo", name)):
-        raise Failure(f"unknown time zone in TZ={value}; use a name such as Europe/Berlin, and install tzdata")
+    raise Failure(f"unknown time zone in TZ={value}; use a name such as Europe/Berlin, and install tzdata")
+
+
+def _is_posix_rule(text: str) -> bool:
+    """A name and then an offset, as in CET-1CEST or <+03>-3."""
+    if text.startswith("<"):
+        offset = text.partition(">")[2]
+    else:
+        offset = text.lstrip("ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz")
+    has_name = len(text) - len(offset) >= 3
+    return has_name and offset.lstrip("+-")[:1].isdigit()
+
+
+def _is_zone_file(name: str) -> bool:
+    path = os.path.join(os.environ.get("TZDIR") or "/usr/share/zoneinfo", name)
+    if not os.path.isfile(path):
+        return False
+    try:
+        with open(path, "rb", buffering=0) as file:
+            return file.read(4) == b"TZif"
+    except OSError:
+        return False
