@@ -1,1 +1,29 @@
 """Locks, completion, notes and progress. base.py is the interface; this chooses what is behind it."""
+
+import os
+
+from periodic_tools.core.store.base import Store
+
+
+def store_url(option: str | None) -> str | None:
+    """The value of --store, or else of PERIODIC_STORE. None means files, and so does an empty value."""
+    url = os.environ.get("PERIODIC_STORE", "") if option is None else option
+    return url or None
+
+
+def check_url(url: str) -> None:
+    """Refuse a URL that could never work, without connecting."""
+    from periodic_tools.core.store.postgres.session import read_url
+
+    read_url(url)
+
+
+def open_store(url: str | None, folder: str = "") -> Store:
+    """Without a URL, names are paths, and relative ones are under `folder`."""
+    if not url:
+        from periodic_tools.core.store.local.store import FileStore
+
+        return FileStore(folder)
+    from periodic_tools.core.store.postgres.store import PostgresStore
+
+    return PostgresStore(url)

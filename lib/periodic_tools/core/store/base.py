@@ -17,6 +17,7 @@ No command asks which store it has. tests/contract/test_store.py holds all store
 
 from __future__ import annotations
 
+import time
 from abc import ABC, abstractmethod
 
 TYPE_CHECKING = False
@@ -28,6 +29,9 @@ if TYPE_CHECKING:
     from periodic_tools.core.store.part_names import PartNames, PartsConfig
     from periodic_tools.core.store.progress import Claim, Progress
 
+KEPT_KEYS = 30
+_SLOT_PAUSE = 0.02  # no store can wait for one of several locks
+
 
 class Lock(ABC):
     # A job inherits these, so that the lock outlives a kill -9 of its holder while the job runs.
@@ -36,6 +40,15 @@ class Lock(ABC):
     @abstractmethod
     def release(self) -> None:
         """A second call does nothing."""
+
+
+def wait_for_slot(take: Callable[[int], bool], slots: int, deadline: float) -> bool:
+    """Try each of a lock's slots, again and again, until `take` gets one."""
+    while not any(map(take, range(1, slots + 1))):
+        if time.monotonic() >= deadline:
+            return False
+        time.sleep(_SLOT_PAUSE)
+    return True
 
 
 class Store(ABC):

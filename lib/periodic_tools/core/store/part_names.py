@@ -33,15 +33,26 @@ if TYPE_CHECKING:
         def folder(self) -> NamedFolder: ...
 
 
+ROOT_LOCKFILE = "/tmp/periodic.lock"
+
+
 class PartsConfig:
     def __init__(
-        self, *, name: str, path: str | None, folders: Sequence[NamedFolder], timedir: str, lockfile: str | None
+        self,
+        *,
+        name: str,
+        path: str | None,
+        folders: Sequence[NamedFolder],
+        timedir: str,
+        lockfile: str | None,
+        lockfile_is_default: bool = False,
     ) -> None:
         self.name = name  # PERIODIC_NAME
         self.path = path  # of the config file
         self.folders = folders
         self.timedir = timedir
         self.lockfile = lockfile  # None: each folder has a lock of its own
+        self.lockfile_is_default = lockfile_is_default  # so it is ours to make private
 
 
 class PartNames:

@@ -13,12 +13,22 @@ import os
 RAN = "ran"  # to its end, well or badly. It counts for `repeat`
 PASSED = "passed"  # skipped, missed or paused. The time is served, and no run counts
 CUT_SHORT = "cut short"  # we stopped it. No run counts
+LARGEST_LEAD = 3 * 3600  # of progress over our clock
 
 
 class Progress:
+    __slots__ = ("runs", "served")
+
     def __init__(self, served: int, runs: int) -> None:
         self.served = served  # no scheduled time up to this one is owed
         self.runs = runs  # kept only for a job with `repeat`
+
+
+def believable(progress: Progress | None, now: float) -> Progress | None:
+    """What is left of it once a wrong clock's time is voided."""
+    if progress is None or progress.served <= now + LARGEST_LEAD:
+        return progress
+    return Progress(int(now), progress.runs) if progress.runs else None
 
 
 class Claim:

@@ -1,0 +1,1 @@
+"""The file store: a name is a path on this machine."""

@@ -1,0 +1,51 @@
+"""Who holds a flock. The kernel knows, so nothing is written into the lock file."""
+
+import os
+
+from periodic_tools.core.errors import attempt
+from periodic_tools.core.store.holders import Holder
+from periodic_tools.core.store.local.locks import is_held
+from periodic_tools.core.system import procfs
+
+
+def file_holders(path: str) -> list[Holder] | None:
+    with attempt("open", path):
+        try:
+            fd = os.open(path, os.O_RDONLY | os.O_NOCTTY | os.O_NONBLOCK)
+        except FileNotFoundError:
+            return None
+        try:
+            if not is_held(fd):
+                return None
+            target = os.fstat(fd)
+        finally:
+            os.close(fd)
+    # /proc/locks gives an inode number, which may be another file system's. So look at descriptors, where we may.
+    lockers = [procfs.process(pid) for pid in _lockers(target.st_ino)]
+    alive = [each for each in lockers if each and (_holds(each.pid, target) or not procfs.descriptors(each.pid))]
+    if alive:
+        return [_holder(each, leftover=False) for each in alive]
+    heirs = [each for each in procfs.processes() if _holds(each.pid, target)]
+    return [_holder(min(heirs, key=lambda each: each.start), leftover=True)] if heirs else []
+
+
+def _holder(process: procfs.Process, leftover: bool) -> Holder:
+    age = (procfs.ticks_now() - process.start) / procfs.TICKS
+    return Holder(process.pid, procfs.command_line(process.pid), age, leftover=leftover)
+
+
+def _lockers(inode: int) -> list[int]:
+    rows = [line.split() for line in procfs.read("/proc/locks").splitlines()]
+    return sorted({int(row[4]) for row in rows if row[1] == b"FLOCK" and row[5].endswith(b":%d" % inode)})
+
+
+def _holds(pid: int, target: os.stat_result) -> bool:
+    for fd in procfs.descriptors(pid):
+        try:
+            # fdinfo comes first: stat could hang on a stranger's dead network mount.
+            locked = b"FLOCK" in procfs.read(f"/proc/{pid}/fdinfo/{fd}")
+            if locked and os.path.samestat(os.stat(f"/proc/{pid}/fd/{fd}"), target):
+                return True
+        except OSError:
+            continue
+    return False

@@ -1,0 +1,177 @@
+"""The file store. Each method imports what it needs, since start-up is most of a small command's cost."""
+
+from __future__ import annotations
+
+import os
+
+from periodic_tools.core.errors import Failure, attempt
+from periodic_tools.core.store.base import PendingMark, Store
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from periodic_tools.core.files import Replacement
+    from periodic_tools.core.store.base import Lock
+    from periodic_tools.core.store.holders import Holder
+    from periodic_tools.core.store.journal import Journal
+    from periodic_tools.core.store.local.progress import LocalProgress
+    from periodic_tools.core.store.part_names import PartNames, PartsConfig
+    from periodic_tools.core.store.progress import Claim, Progress
+
+
+class FileStore(Store):
+    def __init__(self, folder: str = "") -> None:
+        self._prefix = os.path.join(folder, "")
+        self._named_by_user: set[str] = set()
+        self._made_progress: LocalProgress | None = None
+
+    def lock(
+        self, name: str, shared: bool = False, slots: int = 0, wait: float = 0, public: bool = False
+    ) -> Lock | None:
+        from periodic_tools.core.store.local.locks import acquire
+
+        return acquire(self._path(name), shared, slots, wait, public or name in self._named_by_user)
+
+    def holders(self, name: str) -> list[Holder] | None:
+        from periodic_tools.core.store.local.holders import file_holders
+
+        return file_holders(self._path(name))
+
+    def done_keys(self, names: list[str], wanted: list[str] | None = None) -> list[list[str]]:
+        from periodic_tools.core.store.local.markers import all_keys
+
+        paths = map(self._path, names)
+        return list(map(all_keys, paths, wanted) if wanted else map(all_keys, paths))
+
+    def mark_done(self, name: str, key: str) -> None:
+        _commit_marker(self._new_marker(name, key), self._path(name), key)
+
+    def prepare_mark(self, name: str, key: str) -> PendingMark:
+        try:
+            return _WrittenMark(self, name, key, self._path(name), self._new_marker(name, key))
+        except Failure:  # the commit will try again, and report it
+            return PendingMark(self, name, key)
+
+    def forget(self, name: str, key: str) -> None:
+        from periodic_tools.core.store.local.markers import forget_key
+
+        forget_key(self._path(name), key)
+
+    def check_markable(self, name: str) -> None:
+        from periodic_tools.core.store.local.markers import check_markable
+
+        check_markable(self._path(name))
+
+    def marker_lock(self, name: str) -> str:
+        """The marker itself is replaced at each write, so it cannot carry the lock."""
+        from periodic_tools.core.files import real_path
+
+        path = self._path(name)
+        real = real_path(path)
+        return f"{name if real == path else real}.lock"
+
+    def part_names(self, config: PartsConfig) -> PartNames:
+        from periodic_tools.core.store.local.part_names import PathNames
+
+        if config.lockfile:  # PathNames.prepare looks after it
+            self._named_by_user.add(config.lockfile)
+        return PathNames(config)
+
+    def journal(self, name: str, period: str, read_only: bool = False) -> Journal:
+        from periodic_tools.core.store.local.journal import FileJournal
+
+        return FileJournal(self._path(name), period, read_only)
+
+    def progress(self, jobs: list[str]) -> list[Progress | None]:
+        return list(map(self._progress().of, jobs))
+
+    def import_progress(self, job: str, progress: Progress) -> None:
+        self._progress().take_on(job, progress)
+
+    def claim(self, claims: list[Claim]) -> None:
+        for claim in claims:
+            self._progress().claim(claim)
+
+    def settle(self, claim: Claim, ending: str) -> None:
+        self._progress().settle(claim, ending)
+
+    def notes(self, names: list[str]) -> list[bytes]:
+        return [_read_note(self._path(name)) for name in names]
+
+    def note_names(self, folder: str) -> list[str]:
+        from periodic_tools.core.store.local.notes import note_paths
+
+        return [f"{folder}/{name}" for name in note_paths(self._path(folder))]
+
+    def add_note(self, name: str, text: bytes, public: bool = False) -> int:
+        from periodic_tools.core.store.local.notes import add_note
+
+        return add_note(self._path(name), text, public)
+
+    def replace_note(self, name: str, text: bytes) -> None:
+        from periodic_tools.core.store.local.notes import replace_note
+
+        replace_note(self._path(name), text)
+
+    def shorten_note(self, name: str, old: bytes, new: bytes) -> None:
+        from periodic_tools.core.store.local.notes import shorten_note
+
+        shorten_note(self._path(name), old, new)
+
+    def _path(self, name: str) -> str:
+        return name if name.startswith("/") else self._prefix + name
+
+    def _new_marker(self, name: str, key: str) -> Replacement:
+        from periodic_tools.core.files import Replacement
+        from periodic_tools.core.store.local.markers import marker_text
+
+        return Replacement(self._path(name), marker_text(key))
+
+    def _progress(self) -> LocalProgress:
+        if self._made_progress is None:
+            from periodic_tools.core.store.local.progress import FileProgress
+
+            self._made_progress = FileProgress(self._prefix)
+        return self._made_progress
+
+
+class _WrittenMark(PendingMark):
+    """The new marker is on the disk already, under a temporary name."""
+
+    def __init__(self, store: Store, name: str, key: str, path: str, replacement: Replacement) -> None:
+        super().__init__(store, name, key)
+        self._path = path
+        self._replacement = replacement
+
+    def commit(self) -> None:
+        try:
+            _commit_marker(self._replacement, self._path, self._key)
+            if self._store.is_done(self._name, self._key):
+                return
+        except Failure:
+            pass
+        super().commit()  # the work may have cleaned or moved the folder meanwhile
+
+    def discard(self) -> None:
+        self._replacement.discard()
+
+
+def _commit_marker(replacement: Replacement, path: str, key: str) -> None:
+    from periodic_tools.core.store.local.markers import keep_present_key
+
+    try:
+        keep_present_key(path, key)
+        replacement.commit()
+    finally:
+        replacement.discard()
+
+
+def _read_note(path: str) -> bytes:
+    with attempt("read", path):
+        try:
+            fd = os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY)
+        except FileNotFoundError:
+            return b""
+        try:
+            return os.read(fd, os.fstat(fd).st_size)
+        finally:
+            os.close(fd)

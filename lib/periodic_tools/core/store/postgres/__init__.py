@@ -1,0 +1,1 @@
+"""The PostgreSQL store: session advisory locks, and one table of records."""
