@@ -24,6 +24,15 @@ AS_STRANGER = [
     *("--inh-caps=+dac_read_search", "--ambient-caps=+dac_read_search"),
 ]
 
+RELOAD_SIGNALS = [signal.SIGHUP, signal.SIGUSR2]  # to pp_cron
+STOP_SIGNALS = [signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM]
+# The rest of those that end a process, but for SEGV, BUS, FPE and ILL, which tell of its own crash,
+# and PIPE and XFSZ, which tell of its own writes.
+OTHER_SIGNALS = [
+    signal.Signals[f"SIG{name}"]
+    for name in ("USR1", "USR2", "ALRM", "VTALRM", "PROF", "XCPU", "IO", "PWR", "STKFLT", "ABRT", "TRAP", "SYS")
+] + [signal.SIGRTMIN, signal.SIGRTMAX]
+
 
 def works(*argv):
     return subprocess.run(argv, capture_output=True).returncode == 0

@@ -3,7 +3,7 @@
 import signal
 
 import pytest
-from sites import eventually
+from sites import OTHER_SIGNALS, RELOAD_SIGNALS, STOP_SIGNALS, eventually
 from ways import (
     ALL,
     CRON,
@@ -22,18 +22,11 @@ from ways import (
     write_job,
 )
 
-RELOAD = [signal.SIGHUP, signal.SIGUSR2]  # to pp_cron
-STOP_SIGNALS = [signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM]
-# The rest of those that end a process, but for SEGV, BUS, FPE and ILL, which tell of its own crash.
-OTHER_SIGNALS = [
-    signal.Signals[f"SIG{name}"]
-    for name in ("USR1", "USR2", "ALRM", "VTALRM", "PROF", "XCPU", "IO", "PWR", "STKFLT", "ABRT", "TRAP", "SYS")
-] + [signal.SIGRTMIN, signal.SIGRTMAX]
 GRACE = 5
 
 
 def each_way_with(numbers):
-    cases = [(way, number) for way in ALL for number in numbers if not (way is CRON and number in RELOAD)]
+    cases = [(way, number) for way in ALL for number in numbers if not (way is CRON and number in RELOAD_SIGNALS)]
     names = [f"{way.name}-{signal.Signals(number).name}" for way, number in cases]
     return pytest.mark.parametrize(("way", "number"), cases, ids=names)
 
@@ -116,7 +109,7 @@ def test_a_wrapper_only_passes_other_signals_on(way, site):
     assert way.is_recorded(site) == (way is EVERY)
 
 
-@pytest.mark.parametrize("number", RELOAD, ids=lambda number: number.name)
+@pytest.mark.parametrize("number", RELOAD_SIGNALS, ids=lambda number: number.name)
 def test_a_reload_stops_nothing(number, site):
     call = start_and_signal(CRON, site, HOLD, number, lasting=False)
     site.touch("go")

@@ -2,7 +2,7 @@ from zoneinfo import ZoneInfo
 
 import pytest
 from oracle import ZONES, scan, walls
-from rig import scaled
+from rig import SCALE
 
 from periodic_tools.core.calendar.schedule import parse_schedule
 from periodic_tools.core.calendar.timetable import Entry, Timetable
@@ -12,7 +12,7 @@ END = START + 365 * 86400
 SCHEDULES = ["0 0 *", "15 1 *", "15 2 *", "30,59 23 5-6", "0 1-3 SUN", "*/20 * *", "15 */2 *"]
 
 
-@pytest.mark.parametrize("zone", ZONES[: scaled(20)])
+@pytest.mark.parametrize("zone", ZONES[: max(1, round(20 * SCALE))])
 def test_a_year_of_the_daemons_timetable(zone):
     timetable, fired = Timetable(START, 0), {text: [] for text in SCHEDULES}
     for text in SCHEDULES:
