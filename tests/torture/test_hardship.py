@@ -44,8 +44,6 @@ CASES = [(command, hardship, user) for command in COMMANDS for hardship in HARDS
 if SCALE < 1:  # without those in which a shortage is waited out
     CASES = [case for case in CASES if case[1] in BEARABLE or not case[1].endswith(("descriptors", "processes"))]
     CASES = CASES[:: 9 if SCALE < 0.1 else 3]
-        :: 11 if SCALE < 0.1 else 3
-    ]
 
 
 @needs_mounts
