@@ -65,7 +65,10 @@ def test_a_stopped_job_that_exits_0_is_no_success(way, number, site):
 
 
 @each(*WRAPPERS, PERIODIC, SCHED, SCHED_CODE)
-def test_the_lock_lasts_until_the_jobs_children_have_ended(way, site):
+@pytest.mark.parametrize("store", ["files", "postgres"])
+def test_the_lock_lasts_until_the_jobs_children_have_ended(way, store_url, site):
+    site.environment["PERIODIC_STORE"] = store_url
+    site.environment["PERIODIC_NAME"] = "test" if store_url else ""
     child = f"""(trap 'trap "" TERM; echo x >>cleaning; {UNTIL_GO}; exit' TERM; {HOLD}); :"""
     first = start_and_signal(way, site, child, signal.SIGTERM)
     site.wait_for("cleaning")

@@ -261,12 +261,12 @@ SHARES = 4 if SCALE > 0.1 else 1  # so that several workers can take them
 @pytest.mark.parametrize("share", range(SHARES))
 @pytest.mark.parametrize("store", ["files", "postgres"])
 @pytest.mark.parametrize("command", PLANS)
-def test_faults_then_a_plain_call(command, store, share, url):
+def test_faults_then_a_plain_call(command, store, share, store_url):
     verdict = Verdict()
-    numbers = range(share, scaled(TRIALS[command] / (4 if url else 1)), SHARES)
+    numbers = range(share, scaled(TRIALS[command] / (4 if store_url else 1)), SHARES)
     for number in numbers:
         with Site() as site:
-            plan = PLANS[command](site, random.Random(f"{SEED} {command} {store} {number}"), url)
+            plan = PLANS[command](site, random.Random(f"{SEED} {command} {store} {number}"), store_url)
             verdict.story = [f"trial {number}: {plan.argv}", str(plan.jobs), *site.lines("conf")[2:]]
             run_trial(plan, verdict)
     verdict.assert_all_held()

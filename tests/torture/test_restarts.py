@@ -78,7 +78,7 @@ def check_history(site, names, faults, verdict):
 
 @pytest.mark.parametrize("share", range(4 if SCALE > 0.1 else 1))
 @pytest.mark.parametrize("store", ["files", "postgres"])
-def test_restarts(store, share, url):
+def test_restarts(store, share, store_url):
     chance = random.Random(f"{SEED} {store} {share}")
     verdict = Verdict()
     with Site() as site:
@@ -88,7 +88,7 @@ def test_restarts(store, share, url):
             write_job(site, names[job], kind)
             tab += f"# pp_cron: name={names[job]} {keys}\n* * * * * * * exec jobs/{names[job]}\n"
         site.write("tab", tab)
-        argv = ["pp_cron", "--state=state", "--output=spool", *([f"--store={url}"] if url else []), "tab"]
+        argv = ["pp_cron", "--state=state", "--output=spool", *([f"--store={store_url}"] if store_url else []), "tab"]
         faults = [live_one_life(site, argv, chance, verdict) for _ in range(max(3, scaled(25)))]
         verdict.check("no process is left", comes_true(lambda: not site.survivors(), 5), site.survivors())
         check_history(site, names, faults, verdict)
