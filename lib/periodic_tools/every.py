@@ -1,84 +1,127 @@
-"""pp_every: remember what has been done this hour, day, week, month, quarter or year."""
+"""pp_every: remember what has been done in this period."""
+
+from __future__ import annotations
 
 import os
 import time
 
 from periodic_tools.core import cli
-from periodic_tools.core.calendar.period import (
-    frequency_named,
-    iso_time,
-    next_period_start,
-    parse_frequency,
-    period_key,
-)
-from periodic_tools.core.errors import BUSY, Failure, attempt
-from periodic_tools.core.records import Store, open_store
+from periodic_tools.core.calendar.period import frequency_named, iso_time, parse_frequency
+from periodic_tools.core.errors import BUSY, Failure
+from periodic_tools.core.store import open_store, store_url
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from periodic_tools.core.calendar.period import Frequency
+    from periodic_tools.core.store.base import Store
 
 USAGE = """Do something once per period.
 
 Usage:
-  pp_every [options] read FREQ KEYFILE
-  pp_every [options] write KEY KEYFILE
   pp_every [options] run FREQ KEYFILE COMMAND [ARG...]
-  pp_every [options] next FREQ KEYFILE
+  pp_every [options] (due | read | next | forget) FREQ KEYFILE
+  pp_every [options] write KEY KEYFILE
 
-  read   prints "KEY ok" if the work is due, "KEY notyet" if it is done this period.
-  write  records that the period KEY is done.
-  run    runs COMMAND if it is due, under a lock, and records its success.
-  next   prints when the work is next due.
+  run     runs COMMAND if it is due, under a lock, and records its success.
+  due     exits 0 if the work is due, and 2 if it is done this period.
+  read    prints "KEY ok" if the work is due, "KEY notyet" if it is done.
+  next    prints when the work is next due.
+  forget  makes the work due again in this period.
+  write   records that the period KEY is done.
 
-FREQ is hour, day, week, month, quarter or year.
+FREQ is hour, day, week, month, quarter or year; an interval, such as 15m, 6h or
+2d; or a cron schedule, such as '0 3 * * mon-fri'.
 
 Options:
-  --at DATE    Take this moment as now.
-  --json       Print the answer of read or next as JSON.
-  --store URL  Keep the record in PostgreSQL; KEYFILE is then any name.
-  -h, --help   Show this text.
-  --version    Show the version.
+  --force           Take the work as due, even if it is done.
+  --ok-status LIST  With run: these exit statuses, such as 1,24, are a success too.
+  --at DATE         Take this moment as now.
+  --json            Print the answer of due, read or next as JSON.
+  --store URL       Keep the record in PostgreSQL; KEYFILE is then any name.
+  -h, --help        Show this text.
+  --version         Show the version.
 """
-_ACTIONS = ("read", "write", "run", "next")
+_ACTIONS = ("run", "due", "read", "next", "forget", "write")
+_NOT_DUE = 2
 
 
-def main(argv: list[str]) -> int:
-    now, url, as_json = time.time(), None, False
-    if len(argv) >= 3 and argv[0] in _ACTIONS and (argv[0] == "run") == (len(argv) > 3):
-        action, word, name, *command = argv  # no options: docopt would double our time
-    else:
-        if argv[:1] == ["write"] and len(argv) == 4 and argv[2] in ("ok", "notyet"):
-            _check_key(" ".join(argv[1:3]))
-        if len(argv) == 2 and argv[0] in _ACTIONS and argv[1] in ("-h", "--help"):
-            argv = argv[1:]
-        options = cli.parse(USAGE, argv, options_first=True)
-        action = next(each for each in _ACTIONS if options[each])
-        word, name = options["KEY" if action == "write" else "FREQ"], options["KEYFILE"]
-        command, url, as_json = [options["COMMAND"], *options["ARG"]], options["--store"], options["--json"]
+class _Request:
+    """One command line. The defaults are those of a call without options."""
+
+    force = False
+    as_json = False
+    ok_status: str | None = None
+    store: str | None = None
+
+    def __init__(self, argv: list[str]) -> None:
+        self.now = time.time()
+        # Without options we skip docopt, which would double our time.
+        is_plain = len(argv) >= 3 and argv[0] in _ACTIONS and (argv[0] == "run") == (len(argv) > 3)
+        words = argv if is_plain else self._read_options(argv)
+        self.action = words[0]
+        self.period = words[1]  # a frequency, or for `write` a key
+        self.name = words[2]
+        self.command = words[4:] if words[3:4] == ["--"] and words[4:] else words[3:]
+        if self.period.startswith("-") or self.name.startswith("-"):
+            raise Failure(f"options go before '{self.action}'; a name that starts with a dash needs ./ before it")
+        if not self.name:
+            raise Failure("the marker's name is empty")
+
+    def _read_options(self, argv: list[str]) -> list[str]:
+        _catch_slips(argv)
+        asks_for_help = len(argv) == 2 and argv[0] in _ACTIONS and argv[1] in ("-h", "--help")
+        options = cli.parse(USAGE, argv[1:] if asks_for_help else argv, options_first=True)
+        self.force = options["--force"]
+        self.as_json = options["--json"]
+        self.ok_status = options["--ok-status"]
+        self.store = options["--store"]
+        if self.ok_status is not None and not options["run"]:
+            raise Failure("--ok-status goes with run")
         if options["--at"] is not None:
             from periodic_tools.core.calendar.dates import parse_date
 
-            now = parse_date(options["--at"], now)
-    for operand in (word, name):
-        if operand.startswith("-"):
-            raise Failure(f"options go before '{action}'; a name that starts with a dash needs ./ before it")
-    if not name:
-        raise Failure("the marker's name is empty")
-    word = _check_key(word) if action == "write" else parse_frequency(word).name
-    if url is None and action in ("write", "run"):
-        _check_replaceable(name)
-    store = open_store(url)
+            self.now = parse_date(options["--at"], self.now)
+        action = next(each for each in _ACTIONS if options[each])
+        command = [options["COMMAND"], *options["ARG"]] if action == "run" else []
+        return [action, options["KEY" if action == "write" else "FREQ"], options["KEYFILE"], *command]
+
+
+def main(argv: list[str]) -> int:
+    request = _Request(argv)
+    frequency = None if request.action == "write" else parse_frequency(request.period)
+    key = frequency.key(request.now) if frequency else _check_key(request.period)
+    store = open_store(store_url(request.store))
     try:
-        if action == "run":
-            return _run(store, name, period_key(word, now), command, in_files=url is None)
-        if action == "write":
-            store.mark_done(name, word)
+        if request.action == "run":
+            return _run(request, store, key)
+        if request.action == "forget":
+            store.check_markable(request.name)
+            store.forget(request.name, key)
+        elif frequency:
+            return _answer(request, frequency, done=store.is_done(request.name, key) and not request.force)
         else:
-            _answer(action, word, store.is_done(name, period_key(word, now)), now, as_json)
+            store.check_markable(request.name)
+            store.mark_done(request.name, key)
         return 0
     finally:
         store.close()
 
 
+def _catch_slips(argv: list[str]) -> None:
+    if argv[:1] == ["write"] and len(argv) == 4 and argv[2] in ("ok", "notyet"):
+        _check_key(" ".join(argv[1:3]))
+    if len(argv) >= 2 and argv[0] not in _ACTIONS and not argv[0].startswith("-"):
+        looks_like_frequency = frequency_named(argv[0]) or not argv[0][:1].isalpha()
+        if not looks_like_frequency:
+            raise Failure(f"unknown action '{argv[0]}'; use one of {', '.join(_ACTIONS)}")
+        meant = "run" if len(argv) > 2 else "read"
+        raise Failure(f"the action is missing; did you mean 'pp_every {meant}'?")
+    if len(argv) > 3 and argv[1].startswith("-") and argv[0] in _ACTIONS:
+        raise Failure(f"options go before '{argv[0]}'")
+
+
 def _check_key(key: str) -> str:
-    fix = "pass the first word that 'pp_every read' prints, such as " + period_key("day", time.time())
+    fix = f"pass the first word that 'pp_every read' prints, such as {time.strftime('%Y%m%d')}"
     if not key.strip():
         raise Failure(f"the key is empty; {fix}")
     if frequency_named(key):
@@ -88,57 +131,53 @@ def _check_key(key: str) -> str:
     return key
 
 
-def _check_replaceable(path: str) -> None:
-    """A damaged marker may be replaced, but not a script or data that was named by mistake."""
-    if os.path.isfile(path):
-        with attempt("read", path), open(path, "rb") as file:
-            text = file.read(8192).strip(b"\0").strip()
-        is_other_text = b"\n" in text and text.isascii() and b"periodic_v" not in text
-        if text.startswith(b"#!") or is_other_text or len(text) > 4096:
-            raise Failure(f"{path} is not a marker, and would be overwritten; name a file that does not exist yet")
+def _answer(request: _Request, frequency: Frequency, done: bool) -> int:
+    now = request.now
+    if request.as_json:
+        due_at = frequency.next_start(now) if done else now
+        cli.emit_json({"key": frequency.key(now), "due": not done, "next": iso_time(due_at)})
+    elif request.action == "read":
+        cli.emit(f"{frequency.key(now)} {'notyet' if done else 'ok'}\n")
+    elif request.action == "next":
+        cli.emit(iso_time(frequency.next_start(now) if done else now) + "\n")
+    return _NOT_DUE if done and request.action == "due" else 0
 
 
-def _answer(action: str, frequency: str, done: bool, now: float, as_json: bool) -> None:
-    key = period_key(frequency, now)
-    if action == "read" and not as_json:
-        cli.emit(f"{key} {'notyet' if done else 'ok'}\n")
-        return
-    due_at = iso_time(next_period_start(frequency, now) if done else now)
-    if as_json:
-        cli.emit_json({"key": key, "due": not done, "next": due_at})
-    else:
-        cli.emit(due_at + "\n")
+def _run(request: _Request, store: Store, key: str) -> int:
+    def is_done() -> bool:
+        return not request.force and store.is_done(name, key)
 
-
-def _run(store: Store, name: str, key: str, command: list[str], in_files: bool) -> int:
-    if store.is_done(name, key):
+    name = request.name
+    if is_done():
         return 0
-    from periodic_tools.core.durable import make_folder
-    from periodic_tools.core.wrapper import run_wrapped
+    from periodic_tools.core.jobs.result import OK
+    from periodic_tools.core.jobs.spec import JobSpec, Rules
+    from periodic_tools.core.jobs.wrapper import Wrapper
+    from periodic_tools.core.system.spawn import caller_environment
 
-    if command[0] == "--" and command[1:]:
-        command = command[1:]
-    # The marker itself is replaced on each write, so it cannot carry the lock.
-    lock_name = (os.path.realpath(name) if in_files and os.path.islink(name) else name) + ".lock"
-    if in_files:
-        folder = os.path.dirname(lock_name) or "."
-        make_folder(folder)
-        if not os.access(folder, os.W_OK):  # or the work would be repeated at every call
-            raise Failure(f"cannot write {name}: its folder is not writable")
-    lock = store.lock(lock_name)
+    rules = Rules()
+    if request.ok_status is not None:
+        rules.set("ok_status", request.ok_status, "--ok-status")
+    variables = {b"PP_PERIOD": os.fsencode(key), b"PP_ATTEMPT": b"1"}
+    spec = JobSpec(request.command[0], request.command, caller_environment(), rules, variables=variables)
+    store.check_markable(name)
+    lock = store.lock(store.marker_lock(name))
     if lock is None:
-        from periodic_tools.core.holders import describe
+        from periodic_tools.core.store.holders import describe
 
-        holders = store.holders(lock_name)
-        if store.is_done(name, key):
+        holders = store.holders(store.marker_lock(name))
+        if is_done():
             return 0
         raise Failure(f"{name} is already being run by {describe(holders)}", BUSY)
     try:
-        if store.is_done(name, key):  # another caller finished while we took the lock
+        if is_done():  # another caller finished while we took the lock
             return 0
-        status = run_wrapped(command, store, lock)
-        if status == 0:
+        if request.force:  # so that the next call tries again if this one fails
+            store.forget(name, key)
+        wrapper = Wrapper(spec, store, lock.fds)
+        result = wrapper.run()
+        if result.outcome == OK:
             store.mark_done(name, key)
-        return status
+        return wrapper.exit_status(result)
     finally:
         lock.release()

@@ -1,103 +1,191 @@
 """pp_lock: run a command under a lock."""
 
+from __future__ import annotations
+
+import os
+import time
+
 from periodic_tools.core import cli
 from periodic_tools.core.errors import BUSY, Failure, printable, warn
-from periodic_tools.core.records import Store, open_store
+from periodic_tools.core.jobs.spec import JobSpec, Rules
+from periodic_tools.core.store import open_store, store_url
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from periodic_tools.core.cli import Arguments
+    from periodic_tools.core.store.base import Store
 
 USAGE = """Run a command under a lock. Exit 75 if the lock is held.
 
 Usage:
   pp_lock --status [--json] [--store URL] [--] LOCKFILE
-  pp_lock [options] [--store URL] [--] LOCKFILE COMMAND [ARG...]
+  pp_lock [options] [--store URL] [--] LOCKFILE [COMMAND [ARG...]]
+
+Without a COMMAND, LOCKFILE is the number of an open descriptor, as for flock(1):
+(pp_lock -n 9 && work) 9>LOCKFILE
 
 Options:
-  -w, --wait DURATION    Wait this long for the lock, as in 90, 30s or 1h30m.
-  -n, --nonblock         Do not wait. This is the default.
+  -w, --wait DURATION    Wait this long for the lock, as in 90, 1h30m or forever.
+  -n, --nonblock         Do not wait. With a COMMAND this is the default.
   -s, --shared           Share the lock with other shared holders.
+  -x, --exclusive        Do not share it. This is the default.
   --slots N              Allow up to N holders at once.
+  -u, --unlock           Unlock the descriptor.
+  -o, --close            Do not let the command inherit the lock.
   -E, --conflict-exit N  Exit with N, not 75, if the lock is held.
   -q, --quiet            Say nothing if the lock is held.
+  --verbose              Say how long it took to get the lock.
   --max-time DURATION    End the command and all it started after this long; exit 124.
   --status               Exit 0 if the lock is free, else name the holder and exit 75.
   --json                 Print the status as JSON.
   --store URL            Keep the lock in PostgreSQL; LOCKFILE is then any name.
   -h, --help             Show this text.
-  --version              Show the version.
+  -V, --version          Show the version.
 """
+_NO_FORK = "pp_lock stays beside the command to free the lock when it ends, so leave this out"
+_HINTS = {
+    "--timeout": "use --wait to wait for the lock, or --max-time to limit the command",
+    "--conflict-exit-code": "use -E or --conflict-exit",
+    "--nonblocking": "use -n",
+    "--nb": "use -n",
+    "-e": "use -x, which is the default",
+    "-F": _NO_FORK,
+    "--no-fork": _NO_FORK,
+    "--fcntl": "pp_lock has only flock(2) locks",
+    "-c": "write -c CODE after the lock's name",
+    "--command": "write -c CODE after the lock's name",
+}
+_FOREVER = float("inf")
+
+
+class _Request:
+    """What the options ask for. The defaults are those of a call without any."""
+
+    shared = False
+    slots = 0
+    wait = 0.0
+    inherited = True
+    busy_status = BUSY
+    quiet = False
+    verbose = False
+    rules = Rules()
+
+    def read(self, options: Arguments) -> None:
+        from periodic_tools.core.calendar.duration import parse_duration
+
+        if options["--shared"] and (options["--slots"] or options["--exclusive"]):
+            raise Failure(f"--shared and {'--slots' if options['--slots'] else '--exclusive'} exclude each other")
+        self.shared = options["--shared"]
+        self.inherited = not options["--close"]
+        self.quiet = options["--quiet"]
+        self.verbose = options["--verbose"]
+        # Scripts that are written for flock(1) count on the descriptor form to wait, and never look at its status.
+        wait = options["--wait"] or ("forever" if options["COMMAND"] is None else "0")
+        self.wait = _FOREVER if wait.lower() == "forever" else parse_duration(wait, "--wait")
+        if options["--nonblock"]:
+            self.wait = 0
+        if options["--slots"] is not None:
+            self.slots = cli.whole_number(options["--slots"], "--slots", most=10_000)
+        if options["--conflict-exit"] is not None:
+            self.busy_status = cli.whole_number(options["--conflict-exit"], "--conflict-exit", 0, 255)
+        if options["--max-time"] is not None:
+            self.rules = Rules()
+            self.rules.set("timeout", options["--max-time"], "--max-time")
 
 
 def main(argv: list[str]) -> int:
+    request = _Request()
     if len(argv) >= 2 and not argv[0].startswith("-"):  # no options: docopt would double our time
-        return _run(Store(), argv[0], argv[1:])
-    from periodic_tools.core.calendar.duration import parse_duration
-
-    if argv and argv[0].partition("=")[0] == "--timeout":
-        raise Failure("unknown option --timeout; use --wait to wait for the lock, or --max-time to limit the command")
-    options = cli.parse(USAGE, argv, options_first=True)
+        return _run(request, None, argv[0], argv[1:])
+    options = cli.parse(USAGE, argv, options_first=True, hints=_HINTS)
     if options["--status"]:
-        return _report(open_store(options["--store"]), options["LOCKFILE"], options["--json"])
-    if options["--shared"] and options["--slots"]:
-        raise Failure("--shared and --slots exclude each other")
-    wait = parse_duration(options["--wait"] or "0", "--wait")
-    slots = 0 if options["--slots"] is None else cli.whole_number(options["--slots"], "--slots", most=10_000)
-    busy_status = cli.whole_number(options["--conflict-exit"] or str(BUSY), "--conflict-exit", 0, 255)
-    max_time = parse_duration(options["--max-time"] or "0", "--max-time")
-    return _run(
-        open_store(options["--store"]),
-        options["LOCKFILE"],
-        [options["COMMAND"], *options["ARG"]],
-        shared=options["--shared"],
-        slots=slots,
-        wait=0 if options["--nonblock"] else wait,
-        max_time=max_time,
-        busy_status=busy_status,
-        quiet=options["--quiet"],
-    )
+        return _report(options["--store"], options["LOCKFILE"], options["--json"])
+    request.read(options)
+    if options["COMMAND"] is None:
+        return _lock_descriptor(request, options)
+    if options["--unlock"]:
+        raise Failure("--unlock takes a descriptor's number, and no command")
+    return _run(request, options["--store"], options["LOCKFILE"], [options["COMMAND"], *options["ARG"]])
 
 
-def _run(
-    store: Store,
-    name: str,
-    command: list[str],
-    *,
-    shared: bool = False,
-    slots: int = 0,
-    wait: float = 0,
-    max_time: float = 0,
-    busy_status: int = BUSY,
-    quiet: bool = False,
-) -> int:
-    from periodic_tools.core.wrapper import run_wrapped
+def _run(request: _Request, store_option: str | None, name: str, words: list[str]) -> int:
+    from periodic_tools.core.jobs.wrapper import Wrapper
+    from periodic_tools.core.system.spawn import caller_environment
 
-    if command[0] == "--" and command[1:]:
-        command = command[1:]
-    elif command[0] == "-c" and len(command) == 2:  # as flock(1) has it
-        command = ["/bin/sh", *command]
-    elif command[0].startswith("-"):
-        raise Failure(f"'{command[0]}' is not a command; options go before the lock's name")
+    command = _command(words)
+    spec = JobSpec(command[0], command, caller_environment(), request.rules)
+    began = time.monotonic()
+    store = open_store(store_url(store_option))
     try:
-        lock = store.lock(name, shared, slots, wait)
+        lock = store.lock(name, request.shared, request.slots, request.wait, public=True)
         if lock is None:
-            if not quiet:
-                from periodic_tools.core.holders import describe
-
-                warn(f"{name} is held by {describe(store.holders(name))}")
-            return busy_status
+            return _turn_away(request, store, name)
         try:
-            return run_wrapped(command, store, lock, max_time)
+            _tell_wait(request, began)
+            wrapper = Wrapper(spec, store, lock.fds if request.inherited else ())
+            return wrapper.exit_status(wrapper.run())
         finally:
             lock.release()
     finally:
         store.close()
 
 
-def _report(store: Store, name: str, as_json: bool) -> int:
-    from periodic_tools.core.holders import describe
+def _command(words: list[str]) -> list[str]:
+    if words[0] == "--" and words[1:]:
+        return words[1:]
+    if words[0] in ("-c", "--command"):  # as flock(1) has it
+        if len(words) != 2:
+            raise Failure(f"{words[0]} takes exactly one argument; quote the code")
+        return [os.environ.get("SHELL") or "/bin/sh", "-c", words[1]]
+    if words[0].startswith("-"):
+        raise Failure(f"'{words[0]}' is not a command; options go before the lock's name")
+    return words
 
-    holders = store.holders(name)
-    store.close()
+
+def _lock_descriptor(request: _Request, options: Arguments) -> int:
+    """The lock belongs to the caller's open file, and so outlasts us."""
+    from periodic_tools.core.store.flock import lock_descriptor, unlock_descriptor
+
+    number = options["LOCKFILE"]
+    if not (number.isascii() and number.isdigit() and len(number) < 9):
+        raise Failure("missing arguments; write pp_lock LOCKFILE COMMAND, or pp_lock NUMBER for an open descriptor")
+    if request.slots or request.rules.timeout:
+        raise Failure("--slots and --max-time need a command")
+    if store_url(options["--store"]):
+        raise Failure("a descriptor's lock cannot be kept in a store; give a command, or --store '' for this host alone")
+    began = time.monotonic()
+    if options["--unlock"]:
+        unlock_descriptor(int(number))
+    elif not lock_descriptor(int(number), request.shared, request.wait):
+        return _turn_away(request, open_store(None), os.path.realpath(f"/proc/self/fd/{number}"))
+    _tell_wait(request, began)
+    return 0
+
+
+def _turn_away(request: _Request, store: Store, name: str) -> int:
+    from periodic_tools.core.store.holders import describe
+
+    if not request.quiet:
+        warn(f"{name} is held by {describe(store.holders(name))}")
+    return request.busy_status
+
+
+def _tell_wait(request: _Request, began: float) -> None:
+    if request.verbose:
+        warn(f"getting the lock took {time.monotonic() - began:.3f} seconds")
+
+
+def _report(store_option: str | None, name: str, as_json: bool) -> int:
+    from periodic_tools.core.store.holders import describe
+
+    store = open_store(store_url(store_option))
+    try:
+        holders = store.holders(name)
+    finally:
+        store.close()
     if as_json:
         cli.emit_json({"lock": name, "held": holders is not None, "holders": [vars(each) for each in holders or []]})
     else:
-        cli.emit(printable(f"{name} is " + ("free" if holders is None else f"held by {describe(holders)}")) + "\n")
+        state = "free" if holders is None else f"held by {describe(holders)}"
+        cli.emit(printable(f"{name} is {state}") + "\n")
     return 0 if holders is None else BUSY

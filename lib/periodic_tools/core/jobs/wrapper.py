@@ -29,18 +29,20 @@ from periodic_tools.core.system.tree import TAGS, Tree, open_tag_file
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Sequence
+
     from periodic_tools.core.jobs.spec import JobSpec
-    from periodic_tools.core.store.base import Lock, Store
+    from periodic_tools.core.store.base import Store
 
 _SENT_BY_KERNEL = 0x80
 _FROM_KEYBOARD = (signal.SIGINT, signal.SIGQUIT)
 
 
 class Wrapper:
-    def __init__(self, spec: JobSpec, store: Store, lock: Lock) -> None:
+    def __init__(self, spec: JobSpec, store: Store, lock_fds: Sequence[int]) -> None:
         self._spec = spec
         self._store = store
-        self._lock = lock
+        self._lock_fds = lock_fds
         self._tree = Tree()
         self._awaited = [signal.SIGCHLD, *(n for n in FATAL_SIGNALS if signal.getsignal(n) != signal.SIG_IGN)]
         self._stopped_by = 0
@@ -85,10 +87,10 @@ class Wrapper:
         environment = spec.environment | spec.variables
         tags = self._tree.tags(environment)
         # A plain pp_lock leaves the environment as it is. Its tag is in the descriptor alone.
-        if spec.variables or spec.rules.timeout or not self._lock.fds:
+        if spec.variables or spec.rules.timeout or not self._lock_fds:
             environment[TAGS] = tags
         tag_fd = open_tag_file(tags)
-        self._tree.rooted_at(spawn(spec.argv, environment, {fd: fd for fd in (*self._lock.fds, tag_fd)}))
+        self._tree.rooted_at(spawn(spec.argv, environment, {fd: fd for fd in (*self._lock_fds, tag_fd)}))
         os.close(tag_fd)
 
     def _next_event(self) -> bool:
