@@ -107,3 +107,49 @@ load helpers
 	for file in precious data; do refuses 1 "is not a marker" pp_every run day $file true; done
 	same "$(./precious) $(words data)" "precious 1 2 3"
 }
+
+@test "due answers with its status; forget and --force make the work due again" {
+	quietly 0 pp_every due day k
+	pp_every run day k sh -c 'echo "$PP_PERIOD" >>ran'
+	quietly 2 pp_every due day k
+	refuses 1 "Is a directory" pp_every due day tmp
+	quietly 0 pp_every forget day k
+	quietly 0 pp_every due day k
+	pp_every run day k sh -c 'echo again >>ran'
+	quietly 3 pp_every --force run day k sh -c 'echo forced >>ran; exit 3'
+	quietly 0 pp_every due day k
+	same "$(words ran)" "$(date +%Y%m%d) again forced"
+}
+
+@test "--ok-status counts other statuses as success" {
+	quietly 2 pp_every --ok-status 1,24 run day k sh -c 'exit 2'
+	quietly 0 pp_every due day k
+	quietly 0 pp_every --ok-status 1,24 run day k sh -c 'exit 24'
+	quietly 2 pp_every due day k
+	refuses 1 "--ok-status must list exit statuses" pp_every --ok-status 256 run day j true
+}
+
+@test "a schedule runs once for each of its times, and once for all that were missed" {
+	for when in '01-04 02:00' '01-04 02:59' '01-04 03:00' '01-04 23:00' '01-08 12:00' '01-10 12:00' '01-11 03:01'; do
+		pp_every --at "2027-$when" run '0 3 * * mon-fri' k echo "$when" >>ran
+	done
+	same "$(words ran)" "01-04 02:00 01-04 03:00 01-08 12:00 01-11 03:01"
+	same "$(pp_every --at '2027-01-11 04:00' next '0 3 * * mon-fri' k)" 2027-01-12T03:00:00+00:00
+}
+
+@test "an interval is a fixed window, and another FREQ is due once" {
+	for when in 00:10 05:59 06:00 11:00; do pp_every --at "2027-01-04 $when" run 6h k echo "$when" >>ran; done
+	for _ in 1 2; do pp_every --at '2027-01-04 11:00' run 3h k echo changed >>ran; done
+	same "$(words ran)" "00:10 06:00 changed"
+}
+
+@test "slips of the hand are named" {
+	refuses 1 "did you mean 'pp_every run'?" pp_every day k echo hi
+	refuses 1 "unknown action 'rn'" pp_every rn day k true
+	refuses 1 "options go before 'run'" pp_every run --force day k true
+	TZ=Europe/Berlim refuses 1 "unknown time zone" pp_every run day k touch ran
+	printf 'José\nZoë\n' >names
+	refuses 1 "is not a marker" pp_every run day names touch ran
+	refuses 1 "is not a marker" pp_every forget day names
+	[ ! -e ran ]
+}

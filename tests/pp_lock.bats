@@ -169,3 +169,57 @@ load helpers
 	eventually shows status=130
 	same "$(cat typed) $(words ints) $(wc -l <ready)" "hello int 1"
 }
+
+@test "takes flock(1)'s flags, or names ours" {
+	quietly 0 pp_lock -xn L true
+	quietly 75 pp_lock -x -w forever L pp_lock -qxn L true
+	refuses 0 "getting the lock took" pp_lock --verbose L true
+	same "$(pp_lock -o L sh -c 'ls -l /proc/$$/fd' | grep -c "$T/L" || true)" 0
+	same "$(pp_lock L --command 'echo a')" a
+	refuses 1 "use -n" pp_lock --nb L true
+	refuses 1 "leave this out" pp_lock -F L true
+	refuses 1 "did you mean --wait?" pp_lock --wai 5 L true
+	refuses 1 "exactly one argument" pp_lock L -c echo a
+}
+
+@test "-c runs the code with SHELL" {
+	SHELL=/bin/bash quietly 0 pp_lock L -c 'flock -n L true &>/dev/null; [ $? = 1 ] && echo "$0"'
+	same "$output" /bin/bash
+}
+
+@test "the descriptor form locks the caller's file, waits by default, and unlocks" {
+	exec 9>L
+	quietly 0 pp_lock -n 9
+	quietly 1 flock -n L true
+	refuses 75 "$T/L is held by" bash -c 'pp_lock -n 8 8>L'
+	start bash -c 'exec 9>&- 8>L; pp_lock 8; touch got'
+	eventually grep -q -- "-> FLOCK.*:$(stat -c %i L) " /proc/locks
+	[ ! -e got ]
+	quietly 0 pp_lock -u 9
+	exits 0
+	[ -e got ]
+	refuses 1 "cannot lock the descriptor 77" pp_lock 77
+	PERIODIC_STORE=postgresql://127.0.0.1:1/ refuses 1 "cannot be kept in a store" pp_lock 9
+}
+
+@test "the man page's script guards itself under sh, and after it is edited" {
+	sed -n '/^\$ cat sync.sh/,/^\$ /p' "$PROJECT/man/pp_lock.1" | sed '1d; $d; s/\\e/\\/g' >sync.sh
+	echo "$HOLD" >>sync.sh
+	start sh sync.sh >out
+	ready
+	sed -i 's/syncing/edited/' sync.sh
+	refuses 75 "is held by" sh sync.sh
+	touch go
+	exits 0
+	same "$(sh sync.sh)" edited
+}
+
+@test "a signal that is no stop is only passed on" {
+	script job "trap 'touch got' USR1; $HOLD"
+	start pp_lock L ./job
+	ready
+	kill -USR1 "$pid"
+	eventually test -e got
+	touch go
+	exits 0
+}

@@ -144,7 +144,7 @@ def _command(words: list[str]) -> list[str]:
 
 def _lock_descriptor(request: _Request, options: Arguments) -> int:
     """The lock belongs to the caller's open file, and so outlasts us."""
-    from periodic_tools.core.store.flock import lock_descriptor, unlock_descriptor
+    from periodic_tools.core.store.local.locks import lock_descriptor, unlock_descriptor
 
     number = options["LOCKFILE"]
     if not (number.isascii() and number.isdigit() and len(number) < 9):
@@ -152,7 +152,9 @@ def _lock_descriptor(request: _Request, options: Arguments) -> int:
     if request.slots or request.rules.timeout:
         raise Failure("--slots and --max-time need a command")
     if store_url(options["--store"]):
-        raise Failure("a descriptor's lock cannot be kept in a store; give a command, or --store '' for this host alone")
+        raise Failure(
+            "a descriptor's lock cannot be kept in a store; give a command, or --store '' for this host alone"
+        )
     began = time.monotonic()
     if options["--unlock"]:
         unlock_descriptor(int(number))

@@ -58,8 +58,12 @@ def _prepare_to_die(number: int) -> None:
 
 
 def emit(text: str) -> None:
+    emit_bytes(os.fsencode(text))
+
+
+def emit_bytes(data: bytes) -> None:
     try:
-        errors.write_all(1, os.fsencode(text))
+        errors.write_all(1, data)
     except BrokenPipeError:
         raise
     except OSError as error:

@@ -12,3 +12,9 @@ def digest(text: str | bytes, size: int = 10) -> str:
 def xdg_folder(variable: str, default: str) -> str:
     folder = os.environ.get(variable, "")
     return folder if os.path.isabs(folder) else os.path.expanduser(default)
+
+
+def new_run_id() -> str:
+    """A random UUID. The uuid module takes longer to import than a run takes to start."""
+    digits = os.urandom(16).hex()
+    return f"{digits[:8]}-{digits[8:12]}-4{digits[13:16]}-a{digits[17:20]}-{digits[20:]}"

@@ -36,6 +36,11 @@ def short_time(moment: float, now: float) -> str:
     return time.strftime("%b %d %H:%M" if abs(moment - now) < 180 * 86400 else "%Y-%m-%d", time.localtime(moment))
 
 
+def indent_output(lines: list[str]) -> str:
+    """A job's lines, shown below our own."""
+    return "".join(f"  {printable(line.expandtabs())}\n" for line in lines)
+
+
 def format_table(rows: list[list[str]], colours: dict[str, str]) -> str:
     """The first row is the header, and a row of one cell is a heading.
 

@@ -71,12 +71,6 @@ def ping_job(url: str, status: int | None, run_id: str, output: bytes, environme
     return JobSpec("ping the monitor", [*_DELIVER, "ping"], environment, rules, stdin=request)
 
 
-def new_run_id() -> str:
-    """A random UUID. The uuid module takes longer to import than a run takes to start."""
-    digits = os.urandom(16).hex()
-    return f"{digits[:8]}-{digits[8:12]}-4{digits[13:16]}-a{digits[17:20]}-{digits[20:]}"
-
-
 def verify_notify_urls(urls: str, called: str) -> None:
     """Ask apprise whether it knows them, and send nothing. It takes half a second."""
     import subprocess

@@ -113,7 +113,7 @@ class Entry:
         return os.fsencode("\t".join(fields) + "\n")
 
 
-def _parse(line: str) -> Entry | None:
+def parse_entry(line: str) -> Entry | None:
     """None if the line is damaged."""
     try:
         kind, start, duration, status, first, last, host, reason, log, *newer = line.split("\t")
@@ -156,6 +156,14 @@ class Totals:
             self.buckets = (*self.buckets[:position], self.buckets[position] + 1, *self.buckets[position + 1 :])
             self.seconds += entry.duration
 
+    def add_totals(self, other: Totals) -> None:
+        self.successes += other.successes
+        self.failures += other.failures
+        self.skipped += other.skipped
+        self.timeouts += other.timeouts
+        self.seconds += other.seconds
+        self.buckets = tuple(map(sum, zip(self.buckets, other.buckets, strict=True)))
+
     def line(self) -> bytes:
         counts = [self.successes, self.failures, self.skipped, self.timeouts, round(self.seconds * 1000), *self.buckets]
         return "\t".join([_TOTALS, *map(str, counts)]).encode() + b"\n"
@@ -185,7 +193,7 @@ class History:
                 concluded.add(id)
             elif id in concluded if id else self._kinds[position + 1 : position + 2] in ("+", "x"):
                 continue
-            if entry := _parse(line):
+            if entry := parse_entry(line):
                 yield entry
 
     def last(self, *outcomes: str) -> Entry | None:
@@ -193,7 +201,7 @@ class History:
         if not outcomes:
             return next(self.newest_first(), None)
         position = max(self._kinds.rfind(_KINDS[outcome]) for outcome in outcomes)
-        return _parse(self._lines[position]) if position >= 0 else None
+        return parse_entry(self._lines[position]) if position >= 0 else None
 
     def last_run(self) -> Entry | None:
         """The newest that started, has failed to, or was marked."""
@@ -208,13 +216,18 @@ class History:
         results = kinds.translate(_AS_STRIP)
         return "".join(filter("+xm".__contains__, results[-_STRIP_LENGTH:]))
 
-    def totals(self, with_durations: bool = True) -> Totals:
+    def counts(self) -> Totals:
+        """Quickly, so without the durations."""
         totals = self._dropped()
-        if with_durations:
-            for entry in self.newest_first():
+        totals.count_outcomes(self._kinds)
+        return totals
+
+    def totals(self, before: float) -> Totals:
+        """Of the runs that ended before this moment, which is taken to the second."""
+        totals = self._dropped()
+        for entry in self.newest_first():
+            if entry.start + entry.duration < before:
                 totals.add(entry)
-        else:
-            totals.count_outcomes(self._kinds)
         return totals
 
     def shortened(self, kept: int, overlaps: bool = False) -> bytes:

@@ -46,7 +46,15 @@ def runs_of(
 
 def show_history(jobs: Iterable[Iterator[NamedEntry]], most: int, as_json: bool) -> None:
     """`jobs` has the `runs_of` each job."""
-    runs = list(islice(merge(*jobs, key=_start, reverse=True), most + 1))
+    show_runs(newest_runs(jobs, most), most, as_json)
+
+
+def newest_runs(jobs: Iterable[Iterator[NamedEntry]], most: int) -> list[NamedEntry]:
+    """With one more than will be shown, if there is one."""
+    return list(islice(merge(*jobs, key=_start, reverse=True), most + 1))
+
+
+def show_runs(runs: list[NamedEntry], most: int, as_json: bool) -> None:
     if len(runs) > most and os.isatty(2):
         warn(f"these are the last {most} runs; --last shows more")
     del runs[most:]

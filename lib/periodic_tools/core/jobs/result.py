@@ -23,12 +23,13 @@ ALARMING = (FAILED, EXPIRED, ABORTED, UNFINISHED, MISSED)
 
 
 class Result:
-    __slots__ = ("attempts", "duration", "first_start", "outcome", "pid", "reason", "start", "status")
+    __slots__ = ("attempts", "duration", "first_start", "is_own_exit", "outcome", "pid", "reason", "start", "status")
 
     def __init__(self, outcome: str, status: int | None = None, reason: str = "") -> None:
         self.outcome = outcome
         self.status = status  # as a shell has it. An OK job may have one of its `ok_status`
         self.reason = reason  # for people; empty after exit status 0
+        self.is_own_exit = False  # the job's process chose this status, so the job has had its say
         self.attempts = 0
         self.first_start = 0.0  # in seconds since the epoch
         self.start = 0.0  # these three are the last attempt's
@@ -49,16 +50,17 @@ class Result:
         if not self.alarming:
             self.outcome = FAILED
             self.status = 1
+            self.is_own_exit = False
             self.reason = str(reason)
 
 
 def judge_exit(code: int, rules: Rules) -> Result:
     """For a process that ended by itself."""
-    if code == 0:
-        return Result(OK, 0)
     status = shell_status(code)
-    outcome = OK if status in rules.ok_status else LATER if status in rules.later_status else FAILED
-    return Result(outcome, status, describe_exit(code))
+    outcome = OK if code == 0 or status in rules.ok_status else LATER if status in rules.later_status else FAILED
+    result = Result(outcome, status, describe_exit(code) if code else "")
+    result.is_own_exit = code >= 0
+    return result
 
 
 def expiry(timeout: float) -> Result:

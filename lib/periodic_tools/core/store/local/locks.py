@@ -58,6 +58,17 @@ def acquire(path: str, shared: bool = False, slots: int = 0, wait: float = 0, pu
     return lock
 
 
+def lock_descriptor(fd: int, shared: bool, wait: float) -> bool:
+    """One that our caller opened. The lock stays with the caller's file when we exit."""
+    with attempt("lock", f"the descriptor {fd}"):
+        return _flock(fd, fcntl.LOCK_SH if shared else fcntl.LOCK_EX, time.monotonic() + wait, _PROBE_PAUSES)
+
+
+def unlock_descriptor(fd: int) -> None:
+    with attempt("unlock", f"the descriptor {fd}"):
+        fcntl.flock(fd, fcntl.LOCK_UN)
+
+
 def is_held(fd: int) -> bool:
     """Find out by holding the lock until the descriptor is closed."""
     return not _flock(fd, fcntl.LOCK_EX, 0, _PROBE_PAUSES)
