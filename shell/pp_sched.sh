@@ -8,6 +8,10 @@ if [ ${#_sch_blanks} != 3 ] || [ -z "${RANDOM-}" ]; then
 	echo "pp_sched.sh needs bash or BusyBox ash" >&2
 	exit 1
 fi
+# ash keeps variables in a few chains, oldest first. Ours must come before thousands of parameters.
+_sch_key='' _sch_names='' _sch_pair='' _sch_space='' _sch_rest='' _sch_wanted='' _sch_export='' _sch_value=''
+_sch_verb='' _sch_job='' _sch_detail='' _sch_status='' _sch_tag_files='' _sch_tags='' _sch_pid=''
+: "${_sch_may_abort=}${_sch_in_callback=}${_sch_signal=}${_sch_reporting=}${_sch_checked_space=}"
 _sch_engine=${BASH_SOURCE:+${BASH_SOURCE%/*}/pp_sched}
 case $_sch_engine in /*) ;; ?*) _sch_engine=$PWD/$_sch_engine ;; esac
 [ -x "$_sch_engine" ] || _sch_engine=$(command -v pp_sched) || _sch_engine=pp_sched
@@ -16,7 +20,7 @@ case $_sch_engine in /*) ;; ?*) _sch_engine=$PWD/$_sch_engine ;; esac
 
 _sch_error() {
 	if [ -z "${_sch_reporting-}" ] && _sch_is_command "${SCHED_FAIL_MSG_CB-}"; then
-		(_sch_reporting=1 _sch_may_abort='' && "$SCHED_FAIL_MSG_CB" "$1") || :
+		(_sch_reporting=1 _sch_may_abort='' IFS=$_sch_blanks && "$SCHED_FAIL_MSG_CB" "$1") || :
 	else
 		printf 'pp_sched: %s\n' "$1" >&2
 	fi
@@ -101,13 +105,14 @@ job_get_params() {
 _sch_fetch() { eval "$_sch_export ${1%%=*}=\"\${_sch_p${_sch_key}_${1#*=}-}\""; }
 
 job_set_timeout() {
-	local _sch_key
+	local _sch_key _sch_value="${2-}"
 	_sch_find_key "${1-}" || return 1
-	case $#:${2-} in
-	2:*[!0-9]*) ;;
-	2:*[1-9]*) eval "_sch_t$_sch_key=\$2" && return 0 ;;
+	_sch_value=${_sch_value#"${_sch_value%%[!0]*}"}
+	case $#:$_sch_value in
+	2:*[!0-9]* | 2:???????????????????*) ;;
+	2:?*) eval "_sch_t$_sch_key=\$_sch_value" && return 0 ;;
 	esac
-	_sch_error "job_set_timeout $1: give whole seconds from 1, not '${2-}'"
+	_sch_error "job_set_timeout $1: give whole seconds from 1, in 18 digits at most, not '${2-}'"
 }
 
 jobs_init() {
@@ -188,12 +193,13 @@ sched_job_term_auto() { sched_job_term_cgroup "$@"; }
 
 schedule_jobs() {
 	local _sch_name _sch_value
+	IFS=$_sch_blanks
 	for _sch_name in SCHED_FAIL_MSG_CB DO_JOB_CB JOB_DONE_CB SCHED_DISPATCH_TICK_CB SCHED_FINALIZE_CB JOB_TERM_CB; do
 		eval "_sch_value=\${$_sch_name-}"
 		[ -z "$_sch_value" ] && [ "$_sch_name" != DO_JOB_CB ] || _sch_is_command "$_sch_value" ||
 			_sch_error "$_sch_name must name one function or command, not '$_sch_value'" || exit 1
 	done
-	[ -z "${SCHED_ID-}" ] || _sch_check_name SCHED_ID "$SCHED_ID" || exit 1
+	_sch_check_space || exit 1
 	_sch_adapt
 	_sch_may_abort='' _sch_in_callback='' _sch_signal=''
 	trap '_sch_signalled 83' USR1
@@ -206,7 +212,15 @@ schedule_jobs() {
 	_sch_serve "$@"
 }
 
-_sch_adapt() { :; } # pp_sched_mini.sh replaces it
+# pp_sched_mini.sh replaces these two.
+_sch_adapt() { :; }
+_sch_has_term() { [ -n "${JOB_TERM_CB-}" ]; }
+
+# A callback may change SCHED_ID, which becomes part of a variable's name.
+_sch_check_space() {
+	[ -z "${SCHED_ID-}" ] || _sch_check_name SCHED_ID "$SCHED_ID" || return 1
+	_sch_checked_space=${SCHED_ID-}
+}
 
 _sch_find_pid() {
 	_sch_pid=${BASHPID-}
@@ -236,7 +250,7 @@ _sch_connect() {
 	else
 		_sch_answer="cannot create FIFOs in $_sch_folder"
 	fi
-	case $_sch_answer in /proc/*) _sch_marks=${_sch_answer%% *} _sch_tags=${_sch_answer#* } && return 0 ;; esac
+	case $_sch_answer in /proc/*) _sch_tag_files=${_sch_answer%% *} _sch_tags=${_sch_answer#* } && return 0 ;; esac
 	[ ! -e "$_sch_folder" ] || command -p rm -rf "$_sch_folder"
 	_sch_error "$_sch_answer"
 }
@@ -251,12 +265,14 @@ _sch_signalled() {
 _sch_serve() {
 	local _sch_verb _sch_job _sch_detail _sch_status _sch_key _sch_names
 	[ -n "${JOB_DONE_CB-}${SCHED_DISPATCH_TICK_CB-}" ] || _sch_send plain
+	if _sch_has_term; then _sch_send sparing; fi
 	_sch_send ready
 	while [ -z "$_sch_signal" ] && IFS=' ' read -r -u 58 _sch_verb _sch_job _sch_detail && [ -z "$_sch_signal" ]; do
 		case $_sch_verb in
 		start)
+			[ "${SCHED_ID-}" = "$_sch_checked_space" ] || _sch_check_space || _sch_finish 1
 			{ _sch_run_job "$@"; } & # before it forks a simple command, bash walks all its variables
-			_sch_key=${SCHED_ID-}
+			_sch_key=$_sch_checked_space
 			eval "_sch_detail=\${_sch_t${#_sch_key}_${_sch_key}_${#_sch_job}_$_sch_job-}"
 			_sch_status="started $! $_sch_detail"
 			[ -z "${SCHED_DISPATCH_TICK_CB-}" ] || _sch_call_back "$SCHED_DISPATCH_TICK_CB" "$_sch_job" || :
@@ -281,7 +297,7 @@ _sch_serve() {
 }
 
 _sch_run_job() {
-	exec 57>&- 58<&- 59<"$_sch_marks/${_sch_detail% *}"
+	exec 57>&- 58<&- 59<"$_sch_tag_files/${_sch_detail% *}"
 	export PP_JOB_TAGS="$_sch_tags.${_sch_detail#* }"
 	if [ -n "${JOB_TERM_CB-}" ]; then
 		_sch_find_pid
@@ -338,13 +354,32 @@ _sch_finish() {
 	_sch_await running || _sch_error "pp_sched has died, so the jobs' outcomes are lost" || exit 1
 	[ -z "$_sch_answer" ] || _sch_terminate term "$_sch_answer"
 	_sch_terminate cleanup ''
-	_sch_send "bye ${SCHED_FINALIZE_CB:+lists}"
-	set -- "$_sch_status"
-	while _sch_await list; do set -- "$@" "$_sch_answer"; done
-	exec 57>&- 58<&-
+	if [ -n "${SCHED_FINALIZE_CB-}" ]; then
+		_sch_finalize "$_sch_status" && _sch_status=0 || _sch_status=$?
+	elif [ -z "${JOB_DONE_CB-}" ]; then # no callback has heard of the failures
+		_sch_send summary
+		if _sch_await summary && [ -n "$_sch_answer" ]; then
+			_sch_error "$_sch_answer" || [ "$_sch_status" != 0 ] || _sch_status=123
+		fi
+	fi
+	_sch_leave
+	exit "$_sch_status"
+}
+
+_sch_finalize() {
+	_sch_send lists
+	while [ $# -lt 8 ]; do
+		_sch_await list || _sch_error "pp_sched has died, so the jobs' outcomes are lost" || exit 1
+		set -- "$@" "$_sch_answer"
+	done
 	trap - USR1 INT TERM PIPE
-	[ -n "${SCHED_FINALIZE_CB-}" ] || exit "$_sch_status"
-	[ $# -eq 8 ] || _sch_error "pp_sched has died, so the jobs' outcomes are lost" || exit 1
-	"$SCHED_FINALIZE_CB" "$@" || exit "$?"
-	exit 0
+	trap _sch_leave EXIT
+	"$SCHED_FINALIZE_CB" "$@"
+}
+
+# pp_sched ends the jobs that still run, and then closes its FIFO. If we die without a word, it does the same.
+_sch_leave() {
+	trap '' PIPE
+	_sch_send bye
+	while read -r -u 58 _sch_answer; do :; done
 }

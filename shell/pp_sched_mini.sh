@@ -10,6 +10,8 @@ _sch_adapt() {
 	JOB_TERM_CB=_sch_mini_term
 }
 
+_sch_has_term() { [ -n "$_sch_per_pid" ]; }
+
 _sch_mini_term() {
 	if [ "$1" = term ] && [ -n "$_sch_per_pid" ]; then
 		for _sch_pid in "$@"; do

@@ -1,64 +1,58 @@
-"""A callback: a command or exported function, called one at a time and in order."""
+"""A callback: a command or exported function, whose calls are the jobs of a runner with one slot."""
 
 from __future__ import annotations
 
 import os
-from _collections import deque
 
-from periodic_tools.core.errors import Failure
-from periodic_tools.core.process import Shortage, shell_status
-from periodic_tools.sched.launch import launcher_for
+from periodic_tools.core.jobs.relay import Relay
+from periodic_tools.core.jobs.runner import Owner, Runner
+from periodic_tools.core.jobs.spec import JobSpec, Rules
+from periodic_tools.sched.workers import Workers, is_function, locate
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from periodic_tools.core.process import Environment
-    from periodic_tools.core.supervisor import Child, OnExit, Supervisor
-    from periodic_tools.sched.output import Output
+    from collections.abc import Callable, Sequence
+
+    from periodic_tools.core.jobs.capture import Destination, Pipes
+    from periodic_tools.core.jobs.console import Console
+    from periodic_tools.core.jobs.result import Result
+    from periodic_tools.core.system.spawn import Environment
+    from periodic_tools.core.system.supervisor import Supervisor
 
 
-class Callback:
-    def __init__(self, name: str, supervisor: Supervisor, environment: Environment, output: Output) -> None:
-        self.name, self._output = name, output
-        self.launcher = launcher_for(os.fsencode(name), supervisor, environment)
-        self._calls: deque[tuple[list[bytes], Environment, OnExit]] = deque()
-        self._child: Child | None = None
-        self._cancelled = False
+class UserCallback:
+    def __init__(
+        self, name: str, supervisor: Supervisor, pipes: Pipes, console: Console, environment: Environment, raw: bool
+    ) -> None:
+        self._name = name
+        self._console = console
+        self._environment = environment
+        self._raw = raw
+        self._workers = Workers(supervisor, environment) if is_function(name, environment) else None
+        self._program = None if self._workers else locate(name, environment)
+        self.runner = Runner(supervisor, pipes, 1, launcher=self._workers)
 
-    @property
-    def busy(self) -> bool:
-        return bool(self._calls)
+    def call(self, arguments: list[bytes], variables: Environment, then: Callable[[int], object]) -> None:
+        """`then` gets the callback's status, or 0 if we stopped it."""
+        argv = [os.fsencode(self._name), *arguments]
+        spec = JobSpec(self._name, argv, self._environment, Rules(), variables=variables, program=self._program)
+        self.runner.submit(spec, _Call(self._console, self._raw, then))
 
-    def call(self, arguments: list[bytes], variables: Environment, then: OnExit) -> None:
-        """`then` gets the callback's status; 0 if it was cancelled before it began."""
-        self._calls.append((arguments, variables, then))
-        if len(self._calls) == 1:
-            self._start()
+    def close(self) -> None:
+        if self._workers:
+            self._workers.close()
 
-    def cancel(self, grace: float) -> None:
-        self._cancelled = True
-        if self._child:
-            self.launcher.supervisor.end(self._child, grace)
 
-    def _start(self, tries_left: int = Shortage.TRIES) -> None:
-        loop = self.launcher.supervisor.loop
-        if self._cancelled:
-            loop.post(lambda: self._next(0))
-            return
-        arguments, variables, _ = self._calls[0]
-        try:
-            argv = [os.fsencode(self.name), *arguments]
-            self._child = self.launcher.start(argv, variables, self._output, self._next)
-        except Failure as failure:
-            if isinstance(failure, Shortage) and tries_left:
-                loop.after(Shortage.PAUSE, lambda: self._start(tries_left - 1))
-            else:
-                self._output.warn(failure)
-                status = failure.status
-                loop.post(lambda: self._next(status))
+class _Call(Owner):
+    def __init__(self, console: Console, raw: bool, then: Callable[[int], object]) -> None:
+        self._console = console
+        self._raw = raw
+        self._then = then
 
-    def _next(self, code: int) -> None:
-        self._child = None
-        self._calls[0][2](shell_status(code))
-        self._calls.popleft()
-        if self._calls:
-            self._start()
+    def destinations(self) -> Sequence[Destination]:
+        return () if self._raw else [Relay(self._console)]
+
+    def ended(self, result: Result) -> None:
+        if result.attempts and not result.pid:
+            self._console.warn(result.reason)
+        self._then(result.status or 0)

@@ -12,7 +12,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
 
-    from periodic_tools.core.loop import Loop
+    from periodic_tools.core.system.loop import Loop
 
 _LONGEST_LINE = 1 << 20
 
@@ -38,7 +38,10 @@ class Control:
     def __init__(
         self, path: str, loop: Loop, obey: Callable[[str, list[bytes]], object], warn: Callable[[str], object]
     ) -> None:
-        self.path, self._obey, self._warn = os.path.abspath(path), obey, warn
+        self.path = os.path.abspath(path)
+        self._loop = loop
+        self._obey = obey
+        self._warn = warn
         self.created = not os.path.lexists(path)
         with attempt("open", path):
             if self.created:
@@ -50,7 +53,12 @@ class Control:
         self._skipping = False
         loop.watch(self._fd, self._read)
 
+    def close(self) -> None:
+        self._loop.unwatch(self._fd)
+        os.close(self._fd)
+
     def remove(self) -> None:
+        self.close()
         try:
             os.unlink(self.path)
         except OSError:  # it is gone already, or the folder is not ours
@@ -62,10 +70,12 @@ class Control:
         except BlockingIOError:
             return
         if lines and self._skipping:
-            lines, self._skipping = lines[1:], False
+            del lines[0]
+            self._skipping = False
         if len(self._rest) > _LONGEST_LINE:
             self._warn(f"{self.path}: a line may be 1 MiB at most")
-            self._rest, self._skipping = b"", True
+            self._rest = b""
+            self._skipping = True
         for line in filter(bytes.strip, lines):
             try:
                 self._obey(*parse_command(line))

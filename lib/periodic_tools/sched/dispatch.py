@@ -1,194 +1,338 @@
-"""Driving the batch: start what it hands out, end what it gives up on, report what it settles."""
+"""Driving a batch: give the runner a job for each free slot, and account for each result.
+
+The runner does all that lies between. This module adds only what belongs to a batch:
+
+- A job is one command with one ID or, under --batch, several. With --retries, a command that
+  fails with several IDs is split into smaller jobs. Only a job with one ID is retried as it is.
+- No new job starts while output is piling up, or after too many failures.
+- A job's slot stays empty until --on-done has returned, since that may stop the batch.
+
+All of it runs on the loop's thread.
+"""
 
 from __future__ import annotations
 
 import os
 import time
 
-from periodic_tools.core.batch import EXPIRED, FAILED, OK, Batch, Job
-from periodic_tools.core.errors import Failure
-from periodic_tools.core.killer import GRACE_AFTER_LOSS
-from periodic_tools.core.process import Shortage, shell_status
-from periodic_tools.sched.journal import FREE, OUTLIVED, SETTLED
-from periodic_tools.sched.limits import affordable_slots
+from periodic_tools.core.calendar.duration import parse_duration
+from periodic_tools.core.jobs.relay import Relay
+from periodic_tools.core.jobs.result import EXPIRED, FAILED, OK, UNDISPATCHED, Result
+from periodic_tools.core.jobs.runner import CONCLUDING, Owner, Runner
+from periodic_tools.core.jobs.spec import JobSpec
+from periodic_tools.core.system.limits import affordable_slots
+from periodic_tools.core.system.loop import NEVER
+from periodic_tools.sched.clock import BatchClock
+from periodic_tools.sched.commands import CommandMaker
+from periodic_tools.sched.workers import SLOT
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from periodic_tools.core.supervisor import Child
-    from periodic_tools.sched.callbacks import Callback
-    from periodic_tools.sched.feed import Feed
-    from periodic_tools.sched.launch import Launcher
-    from periodic_tools.sched.session import Session
-    from periodic_tools.sched.settings import Settings
+    from collections.abc import Callable, Sequence
 
-_STARTS_PER_TURN = 8  # between two looks at the deadlines
-_MOST_DELAYED = 1000  # under --store, each retry that waits holds a lock
-_RECHECK = 0.1
+    from periodic_tools.core.jobs.capture import Destination
+    from periodic_tools.core.jobs.launcher import Launcher
+    from periodic_tools.core.jobs.outlet import OnWritten
+    from periodic_tools.core.jobs.runner import Run
+    from periodic_tools.sched.callbacks import UserCallback
+    from periodic_tools.sched.commands import Command
+    from periodic_tools.sched.feed import Feed
+    from periodic_tools.sched.settings import Settings
+    from periodic_tools.sched.stage import Stage
+    from periodic_tools.sched.tally import Tally
+    from periodic_tools.sched.turns import Place, Turns
+
+_MOST_UNWRITTEN_JOBS = 10_000  # that have ended, and whose output waits for its turn or its reader
+_MOST_UNWRITTEN_IDS = 200_000
+_MOST_RESIZED_SLOTS = 4096
+_FILLING = 0.05  # how long a batch waits for the rest of its IDs: the gap between two writes of a quick producer
+_PARTS = 4  # into which a failed batch is split
+_FAILURES = (FAILED, EXPIRED)
 
 
 class Dispatcher:
-    def __init__(self, session: Session, settings: Settings, feed: Feed, launcher: Launcher, on_done: Callback | None):
-        self._session, self._settings, self._feed = session, settings, feed
-        self._launcher, self._on_done = launcher, on_done
-        self._loop, self._output, self._journal = session.loop, session.output, session.journal
-        self._children: dict[Job, Child] = {}
-        self._announced: set[bytes] = set()
-        self._short_since = 0.0
-        self._pausing = False
-        self._most_slots = affordable_slots(
-            max(settings.jobs, 4096 if settings.fifo else 0), launcher.descriptors_per_job
-        )
-        self.batch = Batch(
+    def __init__(
+        self,
+        stage: Stage,
+        settings: Settings,
+        feed: Feed,
+        tally: Tally,
+        turns: Turns | None,
+        launcher: Launcher,
+        program: str | None,
+        on_done: UserCallback | None,
+    ) -> None:
+        self.stage = stage
+        self.settings = settings
+        self.feed = feed
+        self.turns = turns
+        self.maker = CommandMaker(settings, feed, stage.environment)
+        self.clock = BatchClock(stage.supervisor, settings.idle_timeout, settings.timeout, self._timed_out)
+        self._tally = tally
+        self._program = program
+        self._on_done = on_done
+        descriptors = (9 if launcher.opens_pipes_late else 4) + (4 if settings.results else 0)
+        self._most_slots = affordable_slots(max(settings.jobs, _MOST_RESIZED_SLOTS if settings.fifo else 0), descriptors)
+        self.runner = Runner(
+            stage.supervisor,
+            stage.pipes,
             min(settings.jobs, self._most_slots),
-            time.monotonic(),
-            job_timeout=settings.job_timeout,
-            idle_timeout=settings.idle_timeout,
-            timeout=settings.timeout,
-            retries=settings.retries,
-            retry_delay=settings.retry_delay,
-            halt=settings.halt,
+            launcher=launcher,
+            on_hold=self.clock.hold,
+            gap=settings.delay,
         )
+        self._batch_rules = settings.rules.but(retries=0)
+        self._unwritten_jobs = 0
+        self._unwritten_ids = 0
+        self._failed_ids = 0
+        self._filling_until = NEVER
+        self._held_back = False
+        self._awaits_printer = False
+        stage.on_halt(self.runner.close)
+        stage.on_stop(self._stop)
 
     def run(self) -> None:
-        batch = self.batch
-        self._launcher.supervisor.on_resume = batch.postpone
+        runner = self.runner
         while True:
-            try:
-                more_to_start = self._start_some()
-                self._collect()
-            except Failure as failure:
-                self._session.fail(failure)
-                continue
-            if batch.empty and self._feed.exhausted:
+            crowded = self._is_crowded()
+            deadline = NEVER if crowded else self._work()
+            if not runner.runs and self.feed.exhausted and not (self._on_done and self._on_done.runner.runs):
+                self.clock.cancel()
                 return
-            self._output.pipes.resume_paused()
-            self._loop.wait(0 if more_to_start else batch.next_deadline(can_start=self._can_start()))
-            was_stopped = batch.stop_status is not None
-            self._end(batch.expire(time.monotonic()))
-            if batch.stop_status is not None and not was_stopped:
-                self._session.stop(batch.stop_status)
-
-    def stop(self, status: int) -> None:
-        self._end(self.batch.stop(status, time.monotonic()))
-        if on_done := self._on_done:  # jobs that did finish get a little time for their callbacks
-            self._loop.after(min(self._settings.grace, 1), lambda: on_done.cancel(self._settings.grace))
+            held_back = not runner.taken and bool(crowded or self._unwritten_jobs)
+            if held_back != self._held_back:
+                self._held_back = held_back
+                self.clock.hold(held_back)
+            runner.loop.wait(deadline)
 
     def obey(self, verb: str, operands: list[bytes]) -> None:
-        now = time.monotonic()
-        if verb == "jobs":
-            self.batch.slots = min(int(operands[0]), self._most_slots)
-        elif verb != "abort":
-            self.batch.pause(verb == "pause", now)
-        for id in operands if verb == "abort" else ():
-            if jobs := self.batch.abort(id, now):
-                self._end(jobs)
-            elif not self._feed.withdraw(id):
-                self._session.warn(f"cannot abort {os.fsdecode(id)}: no such job is running or waiting")
+        """A command from the FIFO."""
+        runner = self.runner
+        if verb == "abort":
+            for id in operands:
+                self._abort(id)
+        elif verb == "jobs":
+            runner.slots = min(int(operands[0]), self._most_slots)
+        elif runner.paused != (verb == "pause"):
+            runner.paused = not runner.paused
+            self.clock.hold(runner.paused)
+            self.clock.touch()
+        runner.wake()
 
-    def _can_start(self) -> bool:
-        return not (self._output.writer.full or self._pausing)
+    # Starting
 
-    def _start_some(self) -> bool:
-        batch = self.batch
-        for _ in range(_STARTS_PER_TURN):
-            if batch.closed or not batch.has_room or not self._can_start():
-                return False
-            job = batch.take(time.monotonic())
-            if job:
-                self._start(job)
-            elif self._output.crowded or len(batch.delayed) >= _MOST_DELAYED or not (job := self._feed.next()):
-                return False
-            elif job.outcome == FAILED:
-                batch.settled.append(job)
-                if batch.halt:
-                    batch.close()
-            else:
-                batch.add(job)
-                self._output.expect(job.order)
-        return True
+    def _work(self) -> float:
+        """Returns when to be called again, if no event comes first."""
+        feed = self.feed
+        runner = self.runner
+        if runner.closed:
+            feed.abandon()
+            return 0 if feed.input.waiting else NEVER
+        while True:
+            room = runner.room
+            size = self.maker.sizer.size(feed.waiting, runner.slots)
+            has_worked = feed.prepare(size * room)
+            if not room or not feed.ready.count:
+                return 0 if has_worked else NEVER
+            if feed.ready.count < size and feed.expects_more and not feed.ready.has_fault:
+                return 0 if has_worked else NEVER
+            if feed.ready.count < self.maker.sizer.wanted and not feed.input.ended:
+                self._filling_until = min(self._filling_until, time.monotonic() + _FILLING)
+                if time.monotonic() < self._filling_until:
+                    return self._filling_until
+            self._filling_until = NEVER
+            command = self.maker.next(size)
+            if command:
+                self._submit(command)
 
-    def _start(self, job: Job) -> None:
-        self._journal.claim(job, lambda claim: self._claimed(job, claim))
+    def _is_crowded(self) -> bool:
+        for printer in self.stage.console.printers:
+            if printer.crowded:
+                if not self._awaits_printer:
+                    self._awaits_printer = True
+                    printer.when_written(self._printer_caught_up)
+                return self._awaits_printer
+        return self._unwritten_jobs >= _MOST_UNWRITTEN_JOBS or self._unwritten_ids >= _MOST_UNWRITTEN_IDS
 
-    def _claimed(self, job: Job, claim: str) -> None:
-        batch = self.batch
-        if claim == SETTLED or batch.closed or self._feed.is_withdrawn(job.id):
-            batch.settle(job)
-        elif claim == FREE:
-            self._launch(job)
-        else:
-            batch.put_back(job, time.monotonic() + _RECHECK)
-            if claim == OUTLIVED and job.id not in self._announced:
-                self._announced.add(job.id)
-                self._session.warn(f"job {os.fsdecode(job.id)} is still running from before; waiting for it to end")
+    def _printer_caught_up(self, failure: object) -> None:
+        self._awaits_printer = False
 
-    def _launch(self, job: Job) -> None:
-        variables = {b"PP_JOB_ID": job.id, b"PP_JOB_SLOT": b"%d" % job.slot}
-        try:
-            self._children[job] = self._launcher.start(
-                self._settings.arguments_for(job.id),
-                job.params | variables if job.params else variables,
-                self._output,
-                lambda code: self._exited(job, code),
-                job,
-            )
-        except Shortage as shortage:
-            self.batch.put_back(job)
-            self._slow_down(shortage)
-        except Failure as failure:
-            self._session.warn(str(failure))
-            self.batch.started(job, time.monotonic())
-            self._exited(job, failure.status)
-        else:
-            self.batch.started(job, time.monotonic())
-            self._short_since = 0
+    def _submit(self, command: Command, earlier_failure: Result | None = None) -> None:
+        group = command.group
+        rules = self.settings.rules if len(group.ids) == 1 else self._batch_rules
+        variables = {} if self.settings.batch else {b"PP_JOB_ID": group.ids[0]}
+        if group.params:
+            params = group.params[0]
+            variables = params | variables
+            if b"timeout" in params:
+                rules = rules.but(timeout=parse_duration(os.fsdecode(params[b"timeout"]), "timeout"))
+        spec = JobSpec("", command.argv, self.stage.environment, rules, variables=variables, program=self._program)
+        self.runner.submit(spec, BatchJob(self, command, earlier_failure), first=earlier_failure is not None)
 
-    def _slow_down(self, shortage: Shortage) -> None:
-        now = time.monotonic()
-        self._output.pipes.abandon_strays()
-        self._short_since = now if self._children else self._short_since or now
-        if now - self._short_since > Shortage.PATIENCE:
-            self._session.fail(shortage)
-        self._pausing = True
-        self._loop.after(Shortage.PAUSE, lambda: setattr(self, "_pausing", False))
+    # Ending
 
-    def _end(self, jobs: list[Job]) -> None:
-        grace = min(self._settings.grace, GRACE_AFTER_LOSS) if self._journal.lost else self._settings.grace
-        for job in jobs:
-            if job in self._children:
-                self._launcher.supervisor.end(self._children[job], grace)
+    def job_ended(self, job: BatchJob, result: Result) -> None:
+        ids = job.command.group.ids
+        self._unwritten_jobs += 1
+        self._unwritten_ids += len(ids)
+        has_failed = result.outcome in _FAILURES
+        if has_failed and len(ids) > 1 and self.settings.rules.retries and not self.runner.closed:
+            job.was_split = True
+            parts = [self.maker.for_group(part) for part in job.command.group.split(_PARTS)]
+            for part in reversed(parts):
+                self._submit(part, result)
+        elif has_failed:
+            self._count_failures(len(ids))
+        if result.pid and not job.earlier_failure and not (job.was_split and result.outcome == FAILED):
+            self.maker.sizer.learn(len(ids), result.duration)
+            self.feed.learn(len(ids) * self.runner.slots / max(result.duration, 1e-4))
+        if self._on_done and job.has_turn:  # the slots of jobs that wait for their turn are needed by those before
+            job.withholds_slot = True
+            self.runner.withheld += 1
 
-    def _exited(self, job: Job, code: int) -> None:
-        batch, child = self.batch, self._children.pop(job, None)
-        batch.finish(job, shell_status(code), time.monotonic())
-        final = job.outcome in (OK, FAILED, EXPIRED) and not batch.will_retry(job)
-        try:
-            if final:
-                self._journal.conclude(job)
-        except Failure as failure:
-            self._session.fail(failure)
-        if not (final and self._on_done):
-            batch.release(job, time.monotonic())
+    def job_shown(self, job: BatchJob, result: Result) -> None:
+        group = job.command.group
+        self._unwritten_jobs -= 1
+        self._unwritten_ids -= len(group.ids)
+        if not job.was_split:
+            self._tally.add(group.ids, result)
+        if not self._on_done:
             return
-        arguments = [job.id, b"%d" % (job.status or 0)]
-        if child and job.outcome == EXPIRED:
-            arguments.append(b"%d" % (child.tree.pid or child.group))
-        self._on_done.call(arguments, job.params or {}, lambda status: self._called_back(job, status))
+        if job.withholds_slot:
+            self.runner.withheld -= 1
+            self.runner.wake()
+        if result.attempts and result.outcome in (OK, *_FAILURES) and not job.was_split:
+            self.runner.withheld += len(group.ids)
+            details = [b"%d" % (result.status or 0)]
+            if result.outcome == EXPIRED:
+                details.append(b"%d" % result.pid)
+            for id in group.ids:
+                self._on_done.call([id, *details], group.params[0] if group.params else {}, self._called_back)
 
-    def _called_back(self, job: Job, status: int) -> None:
-        """The job kept its slot until now, so nothing started in its place if the callback says stop."""
-        if status and self._on_done and self.batch.stop_status is None:
-            self._on_done.cancel(0)
-            self._session.stop(status)
-        self.batch.release(job, time.monotonic())
+    def _called_back(self, status: int) -> None:
+        self.runner.withheld -= 1
+        self.runner.wake()
+        if status and self._on_done and not self.stage.stopped:
+            self._on_done.runner.close()
+            self.stage.stop(status)
 
-    def _collect(self) -> None:
-        batch = self.batch
-        while batch.settled:
-            job = batch.settled.popleft()
-            if self._output.ordered:
-                self._output.settle(job.order)
-            self._session.results.add(job)
-            self._journal.release(job)
-        if batch.closed:
-            self._feed.abandon()
+    def _count_failures(self, count: int) -> None:
+        self._failed_ids += count
+        input = self.feed.input
+        known = input.taken + input.waiting
+        if self._failed_ids >= self.settings.most_failures(known if input.ended else max(known, 100)):
+            self.runner.close()
+
+    def _abort(self, id: bytes) -> None:
+        runs = [run for run in self.runner.runs if isinstance(run.owner, BatchJob) and id in run.owner.command.group.ids]
+        runs = [run for run in runs if run.state != CONCLUDING]
+        for run in runs:
+            run.abort()
+        if not runs and not self.feed.withdraw(id):
+            self.stage.warn(f"cannot abort {os.fsdecode(id)}: no such job is running or waiting")
+
+    def _timed_out(self, status: int) -> None:
+        only_output_is_left = self.feed.exhausted and len(self.runner.runs) == self._unwritten_jobs
+        if self._on_done or not only_output_is_left:
+            self.stage.stop(status)
+
+    def _stop(self, grace: float) -> None:
+        self.clock.cancel()
+        self.runner.stop("the batch stopped", grace=grace)
+        if self._on_done:  # jobs that did finish get a little time for their callbacks
+            callbacks = self._on_done.runner
+            self.runner.loop.after(min(grace, 1), lambda: callbacks.stop("the batch stopped", grace=grace))
+
+
+class BatchJob(Owner):
+    def __init__(self, dispatcher: Dispatcher, command: Command, earlier_failure: Result | None) -> None:
+        self.command = command
+        self.earlier_failure = earlier_failure  # that of the larger command from which this one was split
+        self.was_split = False
+        self.withholds_slot = False
+        self._dispatcher = dispatcher
+        self._carrier_slot = 0
+        self._outcome = UNDISPATCHED  # before any trouble with its output
+        settings = dispatcher.settings
+        tag = command.group.ids[0] + b"\t" if settings.tag else b""
+        self._relay = None if settings.raw else Relay(dispatcher.stage.console, tag=tag, held=settings.group)
+        self._place: Place | None = None
+        if dispatcher.turns:
+            self._place = dispatcher.turns.enter(command.group.numbers[0], self._relay)
+
+    @property
+    def has_turn(self) -> bool:
+        return self._relay is None or self._relay.has_turn
+
+    def claim(self, then: Callable[[Result | None], object]) -> None:
+        """The feed has taken the IDs already. A bad line fails here, in its turn."""
+        fault = self.command.group.fault
+        if fault:
+            self._dispatcher.stage.warn(fault)
+        then(Result(FAILED, 1, fault) if fault else None)
+
+    def destinations(self) -> Sequence[Destination]:
+        if self._relay is None:
+            return ()
+        folder = self._dispatcher.settings.results
+        if folder is None:
+            return [self._relay]
+        from periodic_tools.sched.result_files import ResultFiles
+
+        return [self._relay, ResultFiles(folder, self.command.group.ids[0], self._dispatcher.stage.fail)]
+
+    def before_start(self, run: Run) -> Sequence[int]:
+        command = self.command
+        template = self._dispatcher.settings.template
+        run.spec.variables[SLOT] = b"%d" % run.slot
+        if template.uses_slot:
+            command.argv = template.arguments(command.group.ids, command.number, run.slot)
+            run.spec.argv = command.argv
+        self._carrier_slot = run.slot
+        return self._dispatcher.feed.carry(command.group.ids, run.slot)
+
+    def not_started(self) -> None:
+        self._put_down()
+
+    def started(self, run: Run) -> None:
+        dispatcher = self._dispatcher
+        dispatcher.clock.touch()
+        if dispatcher.settings.verbose:
+            dispatcher.stage.console.stderr.say(dispatcher.maker.quoted(self.command))
+
+    def retrying(self, result: Result, delay: float) -> None:
+        self._attempt_ended(result)
+
+    def ended(self, result: Result) -> None:
+        self._attempt_ended(result)
+        self._outcome = result.outcome
+        self._dispatcher.job_ended(self, result)
+        if self.was_split and self._relay:
+            self._relay.discard_stdout()
+        if self._place and self._dispatcher.turns:
+            self._dispatcher.turns.leave(self._place)
+
+    def record(self, result: Result, then: OnWritten) -> None:
+        group = self.command.group
+        if self.was_split or group.fault:
+            then(None)
+            return
+        status = None
+        if result.outcome == self._outcome and result.outcome in (OK, *_FAILURES):
+            status = result.alarm_status
+        self._dispatcher.feed.settle(group.ids, status, then)
+
+    def show(self, result: Result) -> None:
+        never_started = result.outcome == UNDISPATCHED
+        self._dispatcher.job_shown(self, self.earlier_failure if never_started and self.earlier_failure else result)
+
+    def _attempt_ended(self, result: Result) -> None:
+        self._dispatcher.clock.touch()
+        if self._carrier_slot and not result.pid and result.attempts:
+            self._dispatcher.stage.warn(result.reason)
+        self._put_down()
+
+    def _put_down(self) -> None:
+        if self._carrier_slot:
+            self._dispatcher.feed.put_down(self._carrier_slot)
+            self._carrier_slot = 0

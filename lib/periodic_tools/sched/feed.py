@@ -1,76 +1,103 @@
-"""From the input to the batch: one job at a time, leaving out what the journal has as done."""
+"""From the input to the dispatcher: the IDs that are ready to run. This is the feed without a journal."""
 
 from __future__ import annotations
 
-from periodic_tools.core.batch import FAILED, OK, UNDISPATCHED, Job
-from periodic_tools.core.errors import Failure
-from periodic_tools.sched.reader import job_with_params
+from periodic_tools.sched.group import Backlog
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable
+    from collections.abc import Sequence
 
-    from periodic_tools.sched.journal import Journal
-    from periodic_tools.sched.reader import Reader
-    from periodic_tools.sched.results import Results
+    from periodic_tools.core.jobs.outlet import OnWritten
+    from periodic_tools.sched.group import Group
+    from periodic_tools.sched.inputs import Input
+    from periodic_tools.sched.tally import Tally
 
 
 class Feed:
-    def __init__(self, reader: Reader, journal: Journal, results: Results, params: bool, warn: Callable[[str], object]):
-        self.reader, self._journal, self._results, self._params, self._warn = reader, journal, results, params, warn
-        self._records: list[bytes] = []  # the next one last
-        self.withdrawn: set[bytes] = set()  # aborted before they came
+    def __init__(self, input: Input, tally: Tally) -> None:
+        self.input = input
+        self.ready = Backlog()
+        self.withdrawn: set[bytes] = set()  # aborted before they started
+        self._tally = tally
+
+    @property
+    def waiting(self) -> int:
+        """About how many IDs have arrived and have not been handed out."""
+        return self.ready.count + self.input.waiting
 
     @property
     def exhausted(self) -> bool:
-        return self.reader.exhausted and not self._records
+        """Nothing more will be handed out, and nothing is left to account for."""
+        return not self.ready.count and self.input.exhausted
 
-    def next(self) -> Job | None:
-        """None if no more has arrived yet. A job with the outcome FAILED had a bad line."""
-        while self._records or self._refill():
-            record = self._records.pop()
-            if self.withdrawn and self.is_withdrawn(id := self._ids([record])[0]):
-                self._results.add_unstarted([id], UNDISPATCHED)
-                continue
-            try:
-                return job_with_params(record) if self._params else Job(record)
-            except Failure as failure:
-                self._warn(str(failure))
-                job = Job(self._ids([record])[0])
-                job.outcome, job.status = FAILED, 1
-                return job
-        return None
+    def prepare(self, wanted: int) -> bool:
+        """Work towards `wanted` ready IDs. Returns whether to call again without waiting for any event."""
+        self._read(self.ready, wanted)
+        return False
+
+    @property
+    def expects_more(self) -> bool:
+        """Whether more IDs will soon be ready without any more input."""
+        return False
+
+    def take(self, most: int) -> Group:
+        """Some of the ready IDs; none, if all of those were withdrawn."""
+        group = self.ready.take(most)
+        self._handed_out(group)
+        if self.withdrawn and not group.fault:
+            found = self.withdrawn.intersection(group.ids)
+            self.withdrawn -= found  # an abort counts once
+            self._drop([id for id in group.ids if id in found])
+            return group.without(found)
+        return group
 
     def withdraw(self, id: bytes) -> bool:
         """Keep an ID from starting. False if it cannot come any more."""
-        may_come = id in self._ids(self._records) or self.reader.may_yield(id)
+        may_come = self._holds(id) or self.input.may_yield(id)
         if may_come:
             self.withdrawn.add(id)
         return may_come
 
-    def is_withdrawn(self, id: bytes) -> bool:
-        """An abort counts once."""
-        found = id in self.withdrawn
-        self.withdrawn.discard(id)
-        return found
-
     def abandon(self) -> None:
-        """The batch has stopped. Account for all that has been read."""
-        self.reader.stop_unless_finite()
-        while self._records or self._refill():
-            records, self._records = self._records[::-1], []
-            self._results.add_unstarted(self._ids(records), UNDISPATCHED)
+        """The batch has stopped. Account for some of what is left; call it again until we are exhausted."""
+        self.input.stop_unless_finite()
+        for group in self.ready.take_all():
+            if group.fault:
+                self._tally.add_undispatched(group.ids)
+            else:
+                self._drop(group.ids)
+        for group in self.input.take():
+            self._tally.add_undispatched(group.ids)
 
-    def _refill(self) -> bool:
-        while records := self.reader.take():
-            ids = self._ids(records)
-            self._records = records[::-1]  # if the journal fails, they are still accounted for
-            if done := self._journal.done_among(ids):
-                self._records = [record for record, id in zip(records, ids, strict=True) if id not in done][::-1]
-                self._results.add_unstarted(list(filter(done.__contains__, ids)), OK)
-            if self._records:
-                return True
-        return False
+    def carry(self, ids: list[bytes], slot: int) -> Sequence[int]:
+        """An attempt is about to start. Returns the descriptors that keep its IDs taken if we are killed."""
+        return ()
 
-    def _ids(self, records: list[bytes]) -> list[bytes]:
-        return [record.partition(b"\t")[0] for record in records] if self._params else records
+    def put_down(self, slot: int) -> None:
+        """That attempt has ended."""
+
+    def settle(self, ids: list[bytes], status: int | None, then: OnWritten) -> None:
+        """Record the status of IDs that were handed out, if they have one, and let them go."""
+        then(None)
+
+    def learn(self, ids_per_second: float) -> None:
+        """How fast all slots together would be, to judge by the last command."""
+
+    def close(self) -> None:
+        pass
+
+    def _read(self, backlog: Backlog, wanted: int) -> None:
+        while backlog.count < wanted and self.input.waiting:
+            for group in self.input.take():
+                backlog.add(group)
+
+    def _holds(self, id: bytes) -> bool:
+        return self.ready.holds(id)
+
+    def _handed_out(self, group: Group) -> None:
+        pass
+
+    def _drop(self, ids: list[bytes]) -> None:
+        """These were ready, and will not run."""
+        self._tally.add_undispatched(ids)

@@ -5,16 +5,21 @@ from __future__ import annotations
 import os
 
 from periodic_tools.core.calendar.duration import parse_duration
-from periodic_tools.core.calendar.period import parse_frequency
 from periodic_tools.core.cli import whole_number
 from periodic_tools.core.errors import Failure
-from periodic_tools.core.process import caller_environment
-from periodic_tools.sched.limits import usable_cpus
+from periodic_tools.core.jobs.spec import Rules
+from periodic_tools.core.system.limits import usable_cpus
+from periodic_tools.core.system.spawn import caller_environment, without_store
+from periodic_tools.sched.columns import Columns, Combined, Csv, Separated
+from periodic_tools.sched.records import LINES, NULS, WORDS, parse_separator
+from periodic_tools.sched.template import Syntax, Template, columns_read_by
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from periodic_tools.core.cli import Arguments
-    from periodic_tools.core.process import Environment
+    from periodic_tools.core.system.spawn import Environment
+
+    Origin = str | list[bytes]  # of a source: a file's name, or the words after :::
 
 _VARIABLES = {
     "COMMAND": "DO_JOB_CB",
@@ -27,66 +32,235 @@ _VARIABLES = {
     "--on-finish": "SCHED_FINALIZE_CB",
     "--on-error": "SCHED_FAIL_MSG_CB",
 }
-_EXCLUSIVE = [
-    ("--null", "--words"),
-    ("--params", "--words"),
-    *(("--raw", n) for n in ("--tag", "--group", "--keep-order")),
-]
+_RULES = {
+    "--job-timeout": "timeout",
+    "--grace": "grace",
+    "--retries": "retries",
+    "--retry-delay": "retry_delay",
+    "--ok-status": "ok_status",
+}
+_EXCLUDES = {
+    "--null": "--words --delimiter",
+    "--words": "--delimiter --params --csv",
+    "--csv": "--null --delimiter",
+    "--params": "--colsep --csv --header --batch",
+    "--eval": "--code --batch --colsep --csv --header -I",
+    "--batch": "--tag --results",
+    "--raw": "--tag --group --keep-order --results",
+    "--halt": "--halt-after",
+    "--dry-run": "--done --forget",
+    "--done": "--forget",
+}
+_NEED_JOURNAL = ("--every", "--store", "--done", "--forget")
+_AS_MANY_AS_POSSIBLE = 1 << 16
+_EVALUATE = 'eval "set --; $1"'
 
 
 def job_environment() -> Environment:
     """Without our own settings, so that a job's own pp_sched starts clean."""
     ours = {name.encode() for name in _VARIABLES.values()}
-    return {name: value for name, value in caller_environment().items() if name not in ours}
+    return {name: value for name, value in without_store(caller_environment()).items() if name not in ours}
 
 
-def setting(options: Arguments, option: str) -> tuple[str | None, str]:
-    """The value, and the name to blame for it."""
-    if options[option] is None and (value := os.environ.get(_VARIABLES.get(option, ""))):
-        return value, _VARIABLES[option]
-    return options[option], option
+def given(options: Arguments, option: str) -> str | None:
+    """The option's value, or else its variable's."""
+    value: str | None = options[option]
+    return os.environ.get(_VARIABLES.get(option, "")) or None if value is None else value
+
+
+def _called(options: Arguments, option: str) -> str:
+    return _VARIABLES[option] if options[option] is None else option
 
 
 class Settings:
     def __init__(self, options: Arguments) -> None:
-        for one, other in _EXCLUSIVE:
-            if options[one] and options[other]:
-                raise Failure(f"{one} and {other} exclude each other")
-        for option in ("--every", "--store"):
-            if options[option] is not None and not options["--resume"]:
-                raise Failure(f"{option} needs --resume")
-        self.code: str | None = options["--code"]
-        command = setting(options, "COMMAND")[0] if self.code is None else options["COMMAND"]
-        if command is None and self.code is None:
-            raise Failure("no command; give one, or -c CODE, or set DO_JOB_CB")
-        self.words = [os.fsencode(word) for word in ([] if command is None else [command, *options["ARG"]])]
-        if b":::" in self.words:
-            raise Failure("::: is not supported; pipe the IDs in, as in: printf '%s\\n' a b | pp_sched COMMAND")
-        if self.code and "{}" in self.code and "$" not in self.code:
-            raise Failure('{} is not replaced in -c code; write "$1"')
-        jobs, name = setting(options, "--jobs")
-        self.jobs = usable_cpus() if jobs is None else whole_number(jobs, name)
-        self.job_timeout, self.idle_timeout, self.timeout, self.grace, self.retry_delay = (
-            0.0 if text is None else parse_duration(text, name)
-            for option in ("--job-timeout", "--idle-timeout", "--timeout", "--grace", "--retry-delay")
-            for text, name in [setting(options, option)]
-        )
-        self.retries = whole_number(options["--retries"], "--retries", 0)
-        self.every = None if options["--every"] is None else parse_frequency(options["--every"]).name
-        self.separator = b"\0" if options["--null"] else b" " if options["--words"] else b"\n"
-        self.fifo, self.on_done, self.on_finish = (
-            setting(options, n)[0] for n in ("--fifo", "--on-done", "--on-finish")
-        )
-        self.source: str | None = options["--arg-file"]
+        _check_combinations(options)
+        self.lists_done: bool = options["--done"]
+        self.forgets: bool = options["--forget"]
+        self.dry_run: bool = options["--dry-run"]
+
+        operands = [] if options["COMMAND"] is None else [options["COMMAND"], *options["ARG"]]
+        words, origins = split_operands(operands)
+        self.origins: list[Origin] = [*options["--arg-file"], *origins] or ["-"]
+        self.separator = _separator(options)
+        self.params: bool = options["--params"]
+        self.header: bool = options["--header"]
+        self.columns = _columns(options, self.origins)
+
+        self.evaluates: bool = options["--eval"]
+        self.code: str | None = _EVALUATE if self.evaluates else options["--code"]
+        self.words = [os.fsencode(word) for word in _command(options, words)]
+        syntax = self._syntax(options)
+        if options["--code"]:
+            syntax.check_code(os.fsencode(options["--code"]))
+        self.template = Template(self.words, syntax, self.columns, id_first=self.code is not None)
+        self.column_keys = self._column_keys(options["--code"])
+        self.batch: str | None = options["--batch"] and options["--batch"].strip().lower()
+        self.batch_size = 1 if self.batch in (None, "auto") else whole_number(options["--batch"], "--batch, unless auto,")
+        if self.batch and not self.template.fixed_program:
+            raise Failure("with --batch, the command's name cannot have a placeholder")
+
+        jobs = given(options, "--jobs")
+        self.jobs = usable_cpus() if jobs is None else parse_jobs(jobs, _called(options, "--jobs"), usable_cpus())
+        self.rules = Rules()
+        for option, rule in _RULES.items():
+            text = given(options, option)
+            if text is not None:
+                self.rules.set(rule, text, _called(options, option))
+        self.idle_timeout = _duration(options, "--idle-timeout")
+        self.timeout = _duration(options, "--timeout")
+        self.delay = _duration(options, "--delay")
+        self._halt_count, self._halt_percent = _halting(options)
+        self.fifo = given(options, "--fifo")
+        self.on_done = given(options, "--on-done")
+        self.on_finish = given(options, "--on-finish")
+
         self.journal: str | None = options["--resume"]
         self.store: str | None = options["--store"]
-        self.report: str | None = options["--report"]
-        self.params, self.halt, self.dry_run = options["--params"], options["--halt"], options["--dry-run"]
-        self.tag, self.raw, self.keep_order = options["--tag"], options["--raw"], options["--keep-order"]
-        self.group = options["--group"] or self.keep_order
-        self._templated = any(b"{}" in word for word in self.words)
+        self._every = options["--every"]
+        if self._every is not None:
+            self.period(0)
 
-    def arguments_for(self, id: bytes) -> list[bytes]:
-        if self.code is not None:
-            return [id, *self.words]
-        return [word.replace(b"{}", id) for word in self.words] if self._templated else [*self.words, id]
+        self.tag: bool = options["--tag"]
+        self.raw: bool = options["--raw"]
+        self.keep_order: bool = options["--keep-order"]
+        self.group: bool = options["--group"] or self.keep_order
+        self.verbose: bool = options["--verbose"]
+        self.report: str | None = options["--report"]
+        self.results: str | None = options["--results"]
+
+    def most_failures(self, ids: int) -> float:
+        """The number of failed IDs, out of this many, at which the batch halts."""
+        return min(self._halt_count, self._halt_percent * ids / 100)
+
+    def period(self, now: float) -> str:
+        """As a journal is told it."""
+        if self._every is None:
+            return ""
+        from periodic_tools.core.calendar.period import parse_frequency, period_key
+
+        frequency = parse_frequency(self._every)
+        return f"{frequency} {period_key(frequency, now)}"
+
+    def _syntax(self, options: Arguments) -> Syntax:
+        only = None if options["-I"] is None else os.fsencode(options["-I"])
+        if isinstance(self.columns, Separated | Csv):
+            return Syntax(only, float("inf"), self.header)
+        has_positions = self.columns is not None
+        return Syntax(only, len(self.origins) if has_positions else 0, self.header)
+
+    def _column_keys(self, code: str | None) -> list[int | bytes]:
+        """The columns that each row must have."""
+        keys = self.template.column_keys
+        if code and self.columns and not self.header:
+            read = columns_read_by(os.fsencode(code)) - len(self.words)
+            return [*keys, max(read, 1)]
+        return keys
+
+
+def split_operands(operands: list[str]) -> tuple[list[str], list[Origin]]:
+    """The command's words, and the sources after ::: and ::::."""
+    words: list[str] = []
+    origins: list[Origin] = []
+    sign = None
+    values: list[bytes] = []
+    for operand in operands:
+        if operand in (":::+", "::::+"):
+            raise Failure(f"{operand} is not supported; pair the lists with paste(1), and write --colsep '\\t'")
+        if operand in (":::", "::::"):
+            sign = operand
+            values = []
+            if sign == ":::":
+                origins.append(values)
+        elif sign == ":::":
+            values.append(os.fsencode(operand))
+        elif sign == "::::":
+            origins.append(operand)
+        else:
+            words.append(operand)
+    if operands[-1:] == ["::::"]:
+        raise Failure(":::: needs the name of a file")
+    return words, origins
+
+
+def parse_jobs(text: str, called: str, cpus: int) -> int:
+    """N, 0 for as many as possible, or in terms of the CPUs: N%, +N or -N."""
+    word = text.strip()
+    digits = word.removesuffix("%") if word.endswith("%") else word[1:] if word.startswith(("+", "-")) else word
+    if not (digits.isascii() and digits.isdigit() and len(digits) < 10):
+        raise Failure(f"{called} must be a whole number, a share of the CPUs such as 50%, or +N or -N; not '{text}'")
+    if word.endswith("%"):
+        return max(1, -(-cpus * int(digits) // 100))
+    if word != digits:
+        return max(1, cpus + int(word))
+    return int(digits) or _AS_MANY_AS_POSSIBLE
+
+
+def _check_combinations(options: Arguments) -> None:
+    def has(option: str) -> bool:
+        return options[option] not in (None, False)
+
+    for option, others in _EXCLUDES.items():
+        for other in others.split():
+            if has(option) and has(other):
+                raise Failure(f"{option} and {other} exclude each other")
+    for option in ("--resume", "--report", "--results", "--batch", "-I"):
+        if options[option] == "":
+            raise Failure(f"the value of {option} is empty")
+    for option in _NEED_JOURNAL:
+        if options[option] and not options["--resume"]:
+            raise Failure(f"{option} needs --resume")
+
+
+def _command(options: Arguments, words: list[str]) -> list[str]:
+    for option in ("--eval", "--done", "--forget"):
+        if options[option]:
+            if words:
+                raise Failure(f"{option} takes no command, but got '{words[0]}'")
+            return []
+    if words or options["--code"] is not None:
+        return words
+    if os.environ.get("DO_JOB_CB"):
+        return [os.environ["DO_JOB_CB"]]
+    raise Failure("no command; give one, or -c CODE, or --eval to run each line as shell code")
+
+
+def _separator(options: Arguments) -> bytes:
+    if options["--delimiter"] is not None:
+        return parse_separator(options["--delimiter"])
+    return NULS if options["--null"] else WORDS if options["--words"] else LINES
+
+
+def _columns(options: Arguments, origins: list[Origin]) -> Columns | None:
+    pattern = options["--colsep"]
+    if len(origins) > 1:
+        for option in ("--colsep", "--csv", "--params", "--eval"):
+            if options[option] not in (None, False):
+                raise Failure(f"{option} takes one source of IDs, and several would be combined; join them with cat(1)")
+        if origins.count("-") > 1:
+            raise Failure("standard input can be only one of the sources")
+        return Combined()
+    if options["--csv"]:
+        delimiter = "\t" if pattern == "\\t" else pattern and (pattern.removeprefix("\\") or pattern)
+        if delimiter is not None and not (len(delimiter) == 1 and delimiter.isascii() and delimiter not in '"\r\n'):
+            raise Failure(f"with --csv, --colsep must be one character, not '{pattern}'")
+        return Csv(delimiter)
+    if pattern is not None or options["--header"]:
+        return Separated("\t" if pattern is None else pattern)
+    return Columns() if origins != [*(options["--arg-file"] or ["-"])] else None  # after :::, {1} is the whole ID
+
+
+def _duration(options: Arguments, option: str) -> float:
+    text = given(options, option)
+    return 0.0 if text is None else parse_duration(text, _called(options, option))
+
+
+def _halting(options: Arguments) -> tuple[float, float]:
+    """A count and a percentage, of which at least one is infinite."""
+    never = float("inf")
+    text = options["--halt-after"]
+    if text is None:
+        return 1 if options["--halt"] else never, never
+    if text.strip().endswith("%"):
+        return never, whole_number(text.strip()[:-1], "the percentage of --halt-after", most=100)
+    return whole_number(text, "--halt-after"), never

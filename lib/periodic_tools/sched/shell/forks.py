@@ -1,106 +1,94 @@
-"""Watching and ending jobs that a shell has forked, and that are therefore not our children."""
+"""A launcher whose jobs the user's shell forks. They are not our children, and the shell decides whether to kill them."""
 
 from __future__ import annotations
 
 import os
 
-from periodic_tools.core.killer import Killer
-from periodic_tools.core.tree import OWN_TAG, TAGS, Tree
-from periodic_tools.sched.limits import affordable_slots, raise_descriptor_limit
+from periodic_tools.core.jobs.launcher import Launcher
+from periodic_tools.core.system.killer import ExitWatch
+from periodic_tools.core.system.supervisor import Child
+from periodic_tools.core.system.tree import OWN_TAG, TAGS, Tree, open_tag_file
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
 
-    from periodic_tools.core.batch import Job
-    from periodic_tools.core.loop import Callback, Loop
+    from periodic_tools.core.jobs.spec import JobSpec
+    from periodic_tools.core.system.spawn import Environment
+    from periodic_tools.core.system.supervisor import OnExit, Supervisor
 
 _GRACE = 1.0  # short, since the shell waits for it and can do nothing else
 
 
-class Forks:
-    def __init__(self, loop: Loop, on_exit: Callable[[Job, int], object]) -> None:
-        self._loop, self._on_exit, self._killer = loop, on_exit, Killer(loop)
+class Forks(Launcher):
+    def __init__(self, supervisor: Supervisor, order_start: Callable[[bytes], object]) -> None:
+        """`order_start` gets the words that the shell needs: the ID, its tag file, and the end of its tag."""
+        super().__init__(supervisor)
+        self._order_start = order_start
         self._everything = Tree(OWN_TAG)
         self._outer = {TAGS: os.environb.get(TAGS, b"")}
-        self.tags = os.fsdecode(self._everything.variables(self._outer)[TAGS])
-        self._prepared: dict[Job, tuple[Tree, int]] = {}
-        self._pids: dict[Job, int] = {}
-        self._running: dict[int, Tree] = {}
-        self._given_up: dict[int, Tree] = {}  # their own process has ended; what it started may not have
-        raise_descriptor_limit()
-        self.capacity = affordable_slots(1 << 16, 4)
+        self.tags = self._everything.tags(self._outer)
+        self._ordered: dict[bytes, tuple[Child, int]] = {}  # by ID, with its tag file, until it is forked
+        self.running: dict[int, Tree] = {}  # by pid
+        self.given_up: dict[int, Tree] = {}  # the runner has let these go. What they started may outlive them
 
-    def watch_shell(self, pid: int, on_death: Callback) -> None:
-        """A callback's daemon may hold the FIFO open after the shell has died."""
-        self._watch(pid, on_death)
-
-    def prepare(self, job: Job) -> tuple[int, bytes]:
-        """The descriptor that the job opens as its mark, and the end of its tag."""
+    def start(self, spec: JobSpec, variables: Environment, fds: dict[int, int], on_exit: OnExit) -> Child:
         tree = Tree()
-        mark = tree.open_mark(tree.variables(self._outer))
-        self._prepared[job] = tree, mark
-        return mark, tree.tag.partition(".")[2].encode()
+        tag_file = open_tag_file(tree.tags(self._outer))
+        child = Child(tree, 0, on_exit)
+        self._ordered[spec.name.encode()] = (child, tag_file)
+        self._order_start(f"{spec.name} {tag_file} {tree.tag.partition('.')[2]}".encode())
+        return child
 
-    def started(self, job: Job, pid: int) -> None:
-        tree, mark = self._prepared.pop(job)
-        tree.rooted_at(pid)
-        self._pids[job], self._running[pid] = pid, tree
-        self._given_up.pop(pid, None)
+    def forked(self, id: bytes, pid: int) -> None:
+        child, tag_file = self._ordered.pop(id)
 
         def exited() -> None:
-            os.close(mark)
-            self._running.pop(pid, None)
-            del self._pids[job]
-            if job.end > job.start:
-                self._given_up[pid] = tree
-            self._on_exit(job, pid)
+            os.close(tag_file)
+            if self.running.get(pid) is child.tree:
+                del self.running[pid]
+            self._finish(child)
 
-        self._watch(pid, exited)
+        child.tree.rooted_at(pid)
+        self.running[pid] = child.tree
+        self.given_up.pop(pid, None)
+        if child.code is not None:  # the batch stopped while the shell forked it
+            self.given_up[pid] = child.tree
+        ExitWatch(self.supervisor.loop, pid, exited)
 
-    def pid_of(self, job: Job) -> int:
-        return self._pids[job]
-
-    def running_pids(self) -> list[int]:
-        return list(self._running)
+    def end(self, child: Child, grace: float) -> None:
+        """Its slot is free at once. The engine then tells the shell, which may ask us to kill it."""
+        if child.tree.pid:
+            self.given_up[child.tree.pid] = child.tree
+        self._finish(child)
 
     def forget(self, pids: list[int]) -> None:
         for pid in pids:
-            self._running.pop(pid, None)
+            self.running.pop(pid, None)
 
-    def end(self, pids: list[int] | None, then: Callable[[list[int]], object]) -> None:
-        """End these jobs, or with None all that any job started. `then` gets the pids that are gone."""
-        known = [
-            pid for pid in (self._running if pids is None else pids) if pid in self._running or pid in self._given_up
-        ]
-        trees = {self._running.get(pid) or self._given_up[pid] for pid in known} | (
-            {self._everything} if pids is None else set()
-        )
+    def kill(self, pids: list[int], then: Callable[[list[int]], object], sweep: bool = False) -> None:
+        """End these jobs, and with `sweep` all that any job started. `then` gets the pids that are gone."""
+        known = [pid for pid in pids if pid in self.running or pid in self.given_up]
+        trees = {self.running.get(pid) or self.given_up[pid] for pid in known}
+        if sweep:
+            trees.add(self._everything)
 
-        def gone(tree: Tree | None) -> None:
-            trees.discard(tree)
+        def end_tree(tree: Tree) -> None:
+            self.supervisor.killer.end(tree, _GRACE, lambda: gone(tree))
+
+        def gone(tree: Tree) -> None:
+            trees.remove(tree)
             if not trees:
                 self.forget(known)
                 then(known)
 
-        for tree in list(trees):
-            self._killer.end(tree, _GRACE, lambda tree=tree: gone(tree))  # type: ignore[misc]
         if not trees:
-            gone(None)
+            then(known)
+        for tree in list(trees):
+            end_tree(tree)
 
-    def await_endings(self) -> None:
-        while self._killer.busy:
-            self._loop.wait()
-
-    def _watch(self, pid: int, on_exit: Callback) -> None:
-        def exited() -> None:
-            self._loop.unwatch(pidfd)
-            os.close(pidfd)
-            on_exit()
-
-        try:
-            pidfd = os.pidfd_open(pid)
-        except ProcessLookupError:  # the shell has reaped it already
-            on_exit()
-        else:
-            self._loop.watch(pidfd, exited)
+    def _finish(self, child: Child) -> None:
+        """Only the shell knows the true status, and the engine asks it."""
+        if child.code is None:
+            child.code = 0
+            child.on_exit(0)

@@ -1,0 +1,50 @@
+"""Opening the journal that --resume names, with the note that says which command wrote it."""
+
+from __future__ import annotations
+
+import time
+
+from periodic_tools.core.names import digest
+from periodic_tools.core.store import open_store
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from periodic_tools.sched.settings import Settings
+
+
+class OpenJournal:
+    def __init__(self, name: str, settings: Settings, read_only: bool = False) -> None:
+        self.name = name
+        self.store = open_store(settings.store)
+        self._read_only = read_only
+        self._note_name = f"{name}.command"
+        self._command = digest(repr((settings.code, settings.words))).encode() + b"\n"
+        try:
+            self.journal = self.store.journal(name, settings.period(time.time()), read_only)
+            self._noted = self.store.notes([self._note_name])[0]
+            differs = self._noted not in (b"", self._command)
+            self._by_another_command = differs and any(self.journal.done_ids())
+        except BaseException:
+            self.store.close()
+            raise
+
+    def warning_for_skip(self) -> str | None:
+        """Once, if what we skip was done by another command."""
+        if not self._by_another_command:
+            return None
+        self._by_another_command = False
+        return f"{self.name} was written by another command; its IDs are still skipped, unless you --forget them"
+
+    def record(self, results: list[tuple[list[bytes], int]], released: list[bytes]) -> None:
+        self.journal.record(results, released)
+        if self._noted != self._command and any(status == 0 for _, status in results):
+            self._noted = self._command
+            self.store.replace_note(self._note_name, self._command)
+
+    def close(self) -> None:
+        try:
+            if not self._read_only:
+                self.journal.sync()
+            self.journal.close()
+        finally:
+            self.store.close()

@@ -1,0 +1,87 @@
+"""The calls that run no job: --dry-run, --done and --forget."""
+
+from __future__ import annotations
+
+from periodic_tools.sched.clock import JOB_FAILED
+from periodic_tools.sched.commands import CommandMaker
+from periodic_tools.sched.feed import Feed
+from periodic_tools.sched.inputs import open_input
+from periodic_tools.sched.records import LINES
+from periodic_tools.sched.tally import Tally
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+
+    from periodic_tools.sched.group import Group
+    from periodic_tools.sched.inputs import Input
+    from periodic_tools.sched.journals import OpenJournal
+    from periodic_tools.sched.settings import Settings
+    from periodic_tools.sched.stage import Stage
+
+_QUICK = 0.001  # what a dry run supposes that a command takes
+
+
+def answer(stage: Stage, settings: Settings) -> None:
+    if settings.journal is None:
+        _print_commands(stage, settings, None)
+        return
+    from periodic_tools.sched.journals import OpenJournal
+
+    opened = OpenJournal(settings.journal, settings, read_only=not settings.forgets)
+    try:
+        if settings.dry_run:
+            _print_commands(stage, settings, opened)
+        elif settings.forgets:
+            input = open_input(settings, stage.loop, stage.console.warn)
+            opened.journal.forget(group.ids for group in _groups(stage, input))
+        else:
+            separator = settings.separator or LINES
+            for ids in opened.journal.done_ids():
+                _print(stage, separator.join([*ids, b""]))
+    finally:
+        opened.close()
+
+
+def _print_commands(stage: Stage, settings: Settings, opened: OpenJournal | None) -> None:
+    feed = Feed(open_input(settings, stage.loop, stage.console.warn), Tally())
+    maker = CommandMaker(settings, feed, stage.environment)
+
+    def print_ready(at_end: bool) -> None:
+        lines = []
+        while feed.ready.count >= (1 if at_end else maker.sizer.wanted):
+            command = maker.next(maker.sizer.size(feed.waiting, settings.jobs))
+            if command:
+                maker.sizer.learn(len(command.group.ids), _QUICK)
+                lines.append(maker.quoted(command))
+        _print(stage, b"".join(lines))
+
+    for group in _groups(stage, feed.input):
+        done = opened.journal.done_among(group.ids) if opened else None
+        if done and opened and (warning := opened.warning_for_skip()):
+            stage.warn(warning)
+        feed.ready.add(group.without(done) if done else group)
+        print_ready(at_end=False)
+    print_ready(at_end=True)
+
+
+def _groups(stage: Stage, input: Input) -> Iterator[Group]:
+    """The IDs of the good lines. The others are reported."""
+    while not input.exhausted and not stage.console.stdout.failure:
+        if not input.waiting:
+            stage.loop.wait()
+        for group in input.take():
+            if group.fault:
+                stage.warn(group.fault)
+                stage.status = JOB_FAILED
+            elif group.ids:
+                yield group
+    if input.failure:
+        stage.halt(input.failure)
+
+
+def _print(stage: Stage, text: bytes) -> None:
+    if text:
+        stage.console.stdout.print([text], len(text))
+    if stage.console.stdout.crowded:
+        stage.console.drain()

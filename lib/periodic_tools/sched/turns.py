@@ -1,0 +1,58 @@
+"""--keep-order: whose turn it is to write.
+
+Each job has a place, which is the number of its first ID. The lowest place has the turn, and
+keeps it until its job has ended. A place may be reserved for an ID that cannot start yet.
+"""
+
+from __future__ import annotations
+
+from periodic_tools.core.shortcuts import heappop, heappush
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from periodic_tools.core.jobs.relay import Relay
+    from periodic_tools.core.system.loop import Loop
+
+
+class Place:
+    __slots__ = ("finished", "number", "relay")
+
+    def __init__(self, number: int, relay: Relay | None) -> None:
+        self.number = number
+        self.relay = relay  # None for a reservation
+        self.finished = False
+
+    def __lt__(self, other: Place) -> bool:
+        """A command that failed goes before the parts that it was split into."""
+        return (self.number, not self.finished) < (other.number, not other.finished)
+
+
+class Turns:
+    def __init__(self, loop: Loop, live: bool) -> None:
+        """With `live`, the job that has the turn need not hold its output, since no retry can replace it."""
+        self._loop = loop
+        self._live = live
+        self._line: list[Place] = []
+        self._current: Place | None = None
+
+    def enter(self, number: int, relay: Relay | None = None) -> Place:
+        place = Place(number, relay)
+        if relay:
+            relay.has_turn = False
+        heappush(self._line, place)
+        self._loop.soon(self._advance)
+        return place
+
+    def leave(self, place: Place) -> None:
+        """The turn moves on only after the caller has returned, by when the job's relay has been flushed."""
+        place.finished = True
+        self._loop.soon(self._advance)
+
+    def _advance(self) -> None:
+        while self._current is None or self._current.finished:
+            self._current = None
+            if not self._line or not (self._line[0].relay or self._line[0].finished):
+                return
+            self._current = heappop(self._line)
+            if self._current.relay:
+                self._current.relay.take_turn(self._live)
