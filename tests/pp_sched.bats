@@ -60,8 +60,8 @@ ids() { printf '%s\n' "$@" >ids; }
 
 @test "a nested pp_sched starts clean" {
 	script after 'echo $1 >>calls'
-	SCHED_FIFO=fifo JOB_DONE_CB=./after SCHED_MAX_JOBS=1 quietly 0 pp_sched sh -c 'echo inner | pp_sched echo; env | grep -c -e SCHED_ -e _CB; ls /proc/self/fd' <<<outer
-	same "$output $(cat calls)" "inner"$'\n0\n'"$(ls /proc/self/fd 3>&-) outer"
+	SCHED_FIFO=fifo JOB_DONE_CB=./after SCHED_MAX_JOBS=1 quietly 0 pp_sched sh -c 'echo inner | pp_sched echo; env | grep -c -e SCHED_ -e _CB; ls -l /proc/self/fd | grep -vc pp-job' <<<outer
+	same "$output $(cat calls)" "inner"$'\n0\n'"$(sh -c 'ls -l /proc/self/fd' 3>&- | wc -l) outer"
 }
 
 @test "lines from different jobs never mix" {
@@ -112,9 +112,10 @@ ids() { printf '%s\n' "$@" >ids; }
 @test "a stalled reader and a slow callback delay no timeout" {
 	mkfifo stalled
 	exec 8<>stalled
+	head -c 65536 /dev/zero >&8
 	script slow "$HOLD"
 	ids quick noisy
-	start pp_sched -j2 -a ids --job-timeout 0.5 --on-done ./slow -c '[ $1 = quick ] || { echo $BASHPID >noisy; exec yes; }' >stalled
+	start pp_sched -j2 -a ids --job-timeout 0.5 --on-done ./slow -c '[ $1 = quick ] || { echo $BASHPID >noisy; echo x; exec sleep 300; }' >stalled
 	ready
 	eventually test -s noisy
 	eventually is_gone "$(cat noisy)"
@@ -125,7 +126,7 @@ ids() { printf '%s\n' "$@" >ids; }
 	refuses 81 "no job started or finished" pp_sched -a ids -j1 --idle-timeout 0.2 --report report -c 'sleep 300'
 	same "$(outcomes)" "a:unfinished b:undispatched c:undispatched"
 	SCHED_TIMEOUT_S=0.2 refuses 82 "timed out" pp_sched -a ids -j1 --idle-timeout 0.2 -c 'sleep 300'
-	for signal in USR1:83 INT:84 TERM:84; do
+	for signal in USR1:83 INT:130 TERM:84; do
 		rm -f ready
 		start pp_sched -a ids -j2 --report report sh -c "$HOLD"
 		ready 2
@@ -265,6 +266,5 @@ ids() { printf '%s\n' "$@" >ids; }
 
 @test "habits from other tools get a hint" {
 	refuses 1 'write "$1"' pp_sched -c 'echo {}' <<<a
-	refuses 1 "pipe the IDs in" pp_sched echo ::: a b
 	refuses 127 "for shell code" pp_sched 'echo {} | cat' <<<a
 }

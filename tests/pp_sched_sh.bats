@@ -53,10 +53,10 @@ prints() {
 	[ -f main ] && [ ! -e x ]
 }
 
-@test "callbacks share variables, and see the caller's IFS, umask and glob setting" {
-	prints 'IFS=:; umask 027; set -f; seen=; look() { case $- in *f*) seen="$seen[$IFS$(umask)]" ;; esac; }
+@test "callbacks share variables, and see the caller's umask and glob setting, and the default IFS" {
+	prints 'IFS=:; umask 027; set -f; seen=; look() { case $- in *f*) seen="$seen[${#IFS}$(umask)]" ;; esac; }
 		last() { look; echo "$seen"; return 9; }
-		SCHED_DISPATCH_TICK_CB=look JOB_DONE_CB=look SCHED_FINALIZE_CB=last; go a' '[:0027][:0027][:0027]' status=9
+		SCHED_DISPATCH_TICK_CB=look JOB_DONE_CB=look SCHED_FINALIZE_CB=last; go a' '[30027][30027][30027]' status=9
 }
 
 @test "a failing or exiting done callback stops the batch, and finalize runs" {
@@ -75,10 +75,10 @@ prints() {
 	done
 }
 
-@test "idle and total timeouts; the total wins a tie; unkilled jobs are abandoned" {
+@test "idle and total timeouts; the total wins a tie; what still runs after the finalize callback is ended" {
 	prints 'job() { hold; }; SCHED_FINALIZE_CB=lists SCHED_FAIL_MSG_CB=: SCHED_IDLE_TIMEOUT_S=1
 		go "a b" >idle & SCHED_TIMEOUT_S=1; go "a b"; wait; cat idle' '82|PIDS|||a|b||' status=82 '81|PIDS|||a|b||' status=81
-	is_alive "$(head -n 1 ready)"
+	no_survivors
 }
 
 @test "expiry frees the slot, and a late finish is ignored" {

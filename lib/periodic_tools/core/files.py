@@ -100,6 +100,14 @@ class Replacement:
                 self.discard()
                 raise
 
+    def add(self, data: bytes) -> None:
+        """More contents. These are not synced."""
+        if self._fd is None:
+            self._data += data
+            return
+        with attempt("write", self._path):
+            write_all(self._fd, data)
+
     def commit(self) -> None:
         place = self._place
         with attempt("write", self._path):

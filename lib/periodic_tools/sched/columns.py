@@ -27,7 +27,9 @@ class Columns:
         wanted = os.fsdecode(key)
         if wanted.casefold() not in folded:
             known = os.fsdecode(b", ".join(self.names))[:200]
-            raise Failure(f"the header has no column for {{{wanted}}}, only {known}; to keep braces, put a space after {{")
+            raise Failure(
+                f"the header has no column for {{{wanted}}}, only {known}; to keep braces, put a space after {{"
+            )
         return folded.index(wanted.casefold())
 
 
@@ -43,7 +45,9 @@ class Separated(Columns):
         except (re.error, OverflowError, RecursionError) as error:
             raise Failure(f"--colsep '{pattern}' is not a regular expression: {error}") from None
         if self._separator.fullmatch(""):
-            raise Failure(f"--colsep '{pattern}' matches between all characters; write '\\|' for a bar, ' +' for spaces")
+            raise Failure(
+                f"--colsep '{pattern}' matches between all characters; write '\\|' for a bar, ' +' for spaces"
+            )
 
     def split(self, id: bytes) -> list[bytes]:
         pieces = self._separator.split(os.fsdecode(id))

@@ -72,7 +72,9 @@ class Dispatcher:
         self._program = program
         self._on_done = on_done
         descriptors = (9 if launcher.opens_pipes_late else 4) + (4 if settings.results else 0)
-        self._most_slots = affordable_slots(max(settings.jobs, _MOST_RESIZED_SLOTS if settings.fifo else 0), descriptors)
+        self._most_slots = affordable_slots(
+            max(settings.jobs, _MOST_RESIZED_SLOTS if settings.fifo else 0), descriptors
+        )
         self.runner = Runner(
             stage.supervisor,
             stage.pipes,
@@ -224,7 +226,9 @@ class Dispatcher:
             self.runner.close()
 
     def _abort(self, id: bytes) -> None:
-        runs = [run for run in self.runner.runs if isinstance(run.owner, BatchJob) and id in run.owner.command.group.ids]
+        runs = [
+            run for run in self.runner.runs if isinstance(run.owner, BatchJob) and id in run.owner.command.group.ids
+        ]
         runs = [run for run in runs if run.state != CONCLUDING]
         for run in runs:
             run.abort()

@@ -39,14 +39,14 @@ _ADVICE = {
     "--shuf": "pipe the IDs through shuf(1)",
     "--trim": "--colsep and --words drop the white space around their values",
     "--link --xapply": "pair the lists with paste(1), and write --colsep '\\t'",
-    "--plus --rpl": "there are no further placeholders; use -c and bash, as in \"${1%%.*}\"",
+    "--plus --rpl": 'there are no further placeholders; use -c and bash, as in "${1%%.*}"',
     "--termseq --term-seq": "a job gets TERM, and KILL after --grace DURATION",
     "--semaphore --fg --bg --id --wait": "use pp_lock --slots N",
     "--load --memfree --memsuspend --noswap --limit": "there is no such option; send 'jobs N' to --fifo to slow down",
     "--pipe --pipepart --pipe-part --spreadstdin --block --round-robin --recstart --recend --cat --tee": (
         "there is no such option: jobs get arguments, not input; cut the data into files with split(1)"
     ),
-    "-S --sshlogin --sshloginfile --slf --onall --nonall --transfer --transferfile --return --trc --cleanup --basefile": (
+    "-S --sshlogin --sshloginfile --slf --onall --nonall --transfer --transferfile --return --trc --cleanup": (
         "there is no such option; run ssh as the command, or share a batch between hosts with --store"
     ),
 }

@@ -16,8 +16,8 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterator
 
-    from periodic_tools.sched.group import Params
     from periodic_tools.core.system.loop import Loop
+    from periodic_tools.sched.group import Params
     from periodic_tools.sched.settings import Settings
 
 _COMBINATIONS_AT_ONCE = 2048

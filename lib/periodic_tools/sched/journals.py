@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import time
-
 from periodic_tools.core.names import digest
-from periodic_tools.core.store import open_store
+from periodic_tools.core.store import open_store, store_url
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -15,12 +13,11 @@ if TYPE_CHECKING:
 class OpenJournal:
     def __init__(self, name: str, settings: Settings, read_only: bool = False) -> None:
         self.name = name
-        self.store = open_store(settings.store)
-        self._read_only = read_only
+        self.store = open_store(store_url(settings.store))
         self._note_name = f"{name}.command"
         self._command = digest(repr((settings.code, settings.words))).encode() + b"\n"
         try:
-            self.journal = self.store.journal(name, settings.period(time.time()), read_only)
+            self.journal = self.store.journal(name, settings.period, read_only)
             self._noted = self.store.notes([self._note_name])[0]
             differs = self._noted not in (b"", self._command)
             self._by_another_command = differs and any(self.journal.done_ids())
@@ -43,8 +40,6 @@ class OpenJournal:
 
     def close(self) -> None:
         try:
-            if not self._read_only:
-                self.journal.sync()
             self.journal.close()
         finally:
             self.store.close()

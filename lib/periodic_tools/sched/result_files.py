@@ -41,14 +41,14 @@ class ResultFiles(Destination):
     def begin_attempt(self, number: int) -> None:
         try:
             for stream, suffix in _SUFFIXES.items():
-                self._files[stream] = Replacement(self._stem + suffix)
+                self._files[stream] = Replacement(self._stem + suffix, b"", sync=False)
         except Failure as failure:
             self._fail(failure)
 
     def write(self, stream: int, data: bytes) -> None:
         try:
             if stream in self._files:
-                self._files[stream].write(data)
+                self._files[stream].add(data)
         except Failure as failure:
             self._fail(failure)
 

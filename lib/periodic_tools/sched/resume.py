@@ -57,7 +57,7 @@ class JournalFeed(Feed):
         warn: Callable[[str], object],
         on_failure: Callable[[Failure], object],
     ) -> None:
-        """A bash worker keeps one carrier for its slot's whole life. A program gets a new one, which no daemon shares."""
+        """A bash worker keeps its slot's carrier for good. A program gets a new one, which no daemon shares."""
         super().__init__(input, tally)
         self._opened = opened
         self._loop = loop

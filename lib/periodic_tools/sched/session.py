@@ -6,7 +6,7 @@ import os
 
 from periodic_tools.core.calendar.duration import format_duration
 from periodic_tools.core.errors import Failure, attempt
-from periodic_tools.core.jobs.console import BROKEN_PIPE
+from periodic_tools.core.files import make_folder, open_file
 from periodic_tools.core.jobs.launcher import Launcher
 from periodic_tools.core.system.killer import GRACE_AFTER_LOSS
 from periodic_tools.core.system.signals import shell_status
@@ -87,7 +87,7 @@ class Session:
             self._dispatch(journal, tally)
         finally:
             self._clean_up()
-        for failure in (self._input.failure, lists and lists.failure):
+        for failure in (self._input.failure, lists.failure if lists else None):
             if failure:
                 stage.halt(failure)
         self._explain_end(tally)
@@ -116,22 +116,18 @@ class Session:
             return None
         if path in _OUR_STREAMS:
             return self._stage.console.printer(_OUR_STREAMS[path], path)
-        from periodic_tools.core import files
-
         kept = [f"/proc/self/fd/{source.fd}" for source in self._input.sources] + [self._settings.journal or "/"]
         if os.path.isfile(path) and os.path.realpath(path) in map(os.path.realpath, kept):
             raise Failure(f"--report would overwrite {path}")
         with attempt("open", path):
-            fd = files.open_file(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o666)
+            fd = open_file(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o666)
         return self._stage.console.printer(fd, path)
 
     def _dispatch(self, journal: OpenJournal | None, tally: Tally) -> None:
         stage = self._stage
         settings = self._settings
         if settings.results:
-            from periodic_tools.core import files
-
-            files.make_folder(settings.results)
+            make_folder(settings.results)
         stage.catch_signals(settings.rules.grace)
         turns = Turns(stage.loop, live=not settings.rules.retries) if settings.keep_order else None
         feed = self._feed(journal, tally, turns)
@@ -187,7 +183,7 @@ class Session:
             stage.warn(f"stopped: no job started or finished for {format_duration(settings.idle_timeout)}")
         elif stage.status == TOTAL_TIMEOUT and settings.timeout:
             stage.warn(f"stopped: the batch timed out after {format_duration(settings.timeout)}")
-        if tally.failed and stage.status != BROKEN_PIPE:
+        if tally.failed and not stage.console.stdout.failure:  # that has failed them all, and has been told
             stage.warn(tally.summary(self._input.cut_short))
 
     def _finished(self, status: int) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import time
 
 from periodic_tools.core.calendar.duration import parse_duration
 from periodic_tools.core.cli import whole_number
@@ -51,7 +52,7 @@ _EXCLUDES = {
     "--dry-run": "--done --forget",
     "--done": "--forget",
 }
-_NEED_JOURNAL = ("--every", "--store", "--done", "--forget")
+_NEED_JOURNAL = ("--every", "--done", "--forget")
 _AS_MANY_AS_POSSIBLE = 1 << 16
 _EVALUATE = 'eval "set --; $1"'
 
@@ -96,7 +97,9 @@ class Settings:
         self.template = Template(self.words, syntax, self.columns, id_first=self.code is not None)
         self.column_keys = self._column_keys(options["--code"])
         self.batch: str | None = options["--batch"] and options["--batch"].strip().lower()
-        self.batch_size = 1 if self.batch in (None, "auto") else whole_number(options["--batch"], "--batch, unless auto,")
+        self.batch_size = (
+            1 if self.batch in (None, "auto") else whole_number(options["--batch"], "--batch, unless auto,")
+        )
         if self.batch and not self.template.fixed_program:
             raise Failure("with --batch, the command's name cannot have a placeholder")
 
@@ -117,9 +120,7 @@ class Settings:
 
         self.journal: str | None = options["--resume"]
         self.store: str | None = options["--store"]
-        self._every = options["--every"]
-        if self._every is not None:
-            self.period(0)
+        self.period = "" if options["--every"] is None else _present_period(options["--every"])
 
         self.tag: bool = options["--tag"]
         self.raw: bool = options["--raw"]
@@ -132,15 +133,6 @@ class Settings:
     def most_failures(self, ids: int) -> float:
         """The number of failed IDs, out of this many, at which the batch halts."""
         return min(self._halt_count, self._halt_percent * ids / 100)
-
-    def period(self, now: float) -> str:
-        """As a journal is told it."""
-        if self._every is None:
-            return ""
-        from periodic_tools.core.calendar.period import parse_frequency, period_key
-
-        frequency = parse_frequency(self._every)
-        return f"{frequency} {period_key(frequency, now)}"
 
     def _syntax(self, options: Arguments) -> Syntax:
         only = None if options["-I"] is None else os.fsencode(options["-I"])
@@ -208,8 +200,10 @@ def _check_combinations(options: Arguments) -> None:
         if options[option] == "":
             raise Failure(f"the value of {option} is empty")
     for option in _NEED_JOURNAL:
-        if options[option] and not options["--resume"]:
+        if has(option) and not options["--resume"]:
             raise Failure(f"{option} needs --resume")
+    if options["--store"] and not options["--resume"]:  # an empty one means files
+        raise Failure("--store needs --resume")
 
 
 def _command(options: Arguments, words: list[str]) -> list[str]:
@@ -248,6 +242,14 @@ def _columns(options: Arguments, origins: list[Origin]) -> Columns | None:
     if pattern is not None or options["--header"]:
         return Separated("\t" if pattern is None else pattern)
     return Columns() if origins != [*(options["--arg-file"] or ["-"])] else None  # after :::, {1} is the whole ID
+
+
+def _present_period(text: str) -> str:
+    """As a journal is told it."""
+    from periodic_tools.core.calendar.period import parse_frequency
+
+    frequency = parse_frequency(text)
+    return f"{frequency.name} {frequency.key(time.time())}"
 
 
 def _duration(options: Arguments, option: str) -> float:

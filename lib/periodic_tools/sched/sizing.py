@@ -13,7 +13,6 @@ from __future__ import annotations
 
 import os
 
-
 _AIM = 1.0
 _NOT_WORTH_SPLITTING = 0.02  # seconds
 _GROWTH = 16

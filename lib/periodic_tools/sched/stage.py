@@ -28,7 +28,8 @@ if TYPE_CHECKING:
     from periodic_tools.core.system.spawn import Environment
 
 _STALL_CHECK = 0.1
-_SIGNAL_STATUSES = {signal.SIGUSR1: STOPPED_BY_USR1, signal.SIGINT: -signal.SIGINT}  # so that a shell's loop stops
+# We die of INT, so that a calling shell stops its loop too.
+_SIGNAL_STATUSES: dict[int, int] = {signal.SIGUSR1: STOPPED_BY_USR1, signal.SIGINT: -signal.SIGINT}
 
 
 class Stage:

@@ -175,7 +175,12 @@ class Template:
         return _path_parts(field, [column for row in rows for column in row])
 
     def _texts(
-        self, piece: Piece, ids: list[bytes], rows: list[list[bytes]] | None, counters: dict[_Counter, bytes], count: int
+        self,
+        piece: Piece,
+        ids: list[bytes],
+        rows: list[list[bytes]] | None,
+        counters: dict[_Counter, bytes],
+        count: int,
     ) -> list[bytes]:
         if isinstance(piece, _Field):
             return self._values(piece, ids, rows)

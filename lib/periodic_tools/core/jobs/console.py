@@ -41,7 +41,7 @@ class Printer(Outlet):
         super().__init__(loop)
         self.fd = fd
         self.used = False  # a job's output has been sent to it
-        self._name = name
+        self.name = name
         self._on_failure = on_failure
         # These two belong to the thread.
         self._mid_line = False
@@ -82,7 +82,7 @@ class Printer(Outlet):
                     self._write(text)
                 self._mid_line = piece[-1:] != b"\n"
         except OSError as error:
-            failure = cannot("write", self._name, error, BROKEN_PIPE if isinstance(error, BrokenPipeError) else 1)
+            failure = cannot("write", self.name, error, BROKEN_PIPE if isinstance(error, BrokenPipeError) else 1)
             self._loop.post(lambda: self._on_failure(failure))
             raise failure from error
 

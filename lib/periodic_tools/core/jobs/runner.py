@@ -84,6 +84,9 @@ class Owner:
         """Before each try at a start. Returns descriptors to inherit. It may add to the spec's variables, or raise."""
         return ()
 
+    def not_started(self) -> None:
+        """That try met a shortage. The job gives up its slot, and waits for another try."""
+
     def started(self, run: Run) -> None:
         """An attempt has started, or has just failed to."""
 
@@ -116,8 +119,12 @@ class Runner:
         launcher: Launcher | None = None,
         on_room: Callback = ignore,
         on_hold: Callable[[bool], object] = ignore,
+        gap: float = 0,
     ) -> None:
-        """`on_room` may submit more: a slot is free, and no job waits for it. `on_hold` is as in Capture."""
+        """`on_room` may submit more: a slot is free, and no job waits for it. `on_hold` is as in Capture.
+
+        `gap` is the least time between two starts.
+        """
         self.supervisor = supervisor
         self.loop = supervisor.loop
         self.pipes = pipes
@@ -131,6 +138,7 @@ class Runner:
         self.line: deque[Run] = deque()
         self.taken = 0
         self._on_room = on_room
+        self._gap = gap
         self._free_numbers: list[int] = []
         self._is_woken = False
         self._short_since: float | None = None
@@ -173,7 +181,7 @@ class Runner:
         """Start what can be started, before the loop next waits."""
         if not self._is_woken:
             self._is_woken = True
-            self.loop.soon(self._dispatch)
+            self.loop.soon(self.dispatch)
 
     # The rest is for Run.
 
@@ -193,6 +201,8 @@ class Runner:
         """Note how a start went. After a shortage, returns whether there is still hope."""
         if not short:
             self._short_since = None
+            if self._gap:
+                self._rest(self._gap)
             return True
         now = time.monotonic()
         if self._short_since is None or self.taken > 1:  # a job of ours will free something when it ends
@@ -200,16 +210,19 @@ class Runner:
         if now - self._short_since > _SHORTAGE_PATIENCE:
             return False
         self.pipes.abandon_strays()
-        self._resting = True
-        self.loop.after(_SHORTAGE_PAUSE, self._end_rest)
+        self._rest(_SHORTAGE_PAUSE)
         return True
+
+    def _rest(self, seconds: float) -> None:
+        self._resting = True
+        self.loop.after(seconds, self._end_rest)
 
     def _end_rest(self) -> None:
         self._resting = False
         self.wake()
 
-    def _dispatch(self) -> None:
-        """While this runs we count as woken, so what it submits or frees is seen by its next round."""
+    def dispatch(self) -> None:
+        """`wake`, but at once. While this runs we count as woken, so what it submits or frees is seen by its next round."""
         for _ in range(_STARTS_PER_TURN):
             if not self.line and self.room:
                 self._on_room()
@@ -218,7 +231,7 @@ class Runner:
                 return
             self.taken += 1
             self.line.popleft().take_slot(heappop(self._free_numbers) if self._free_numbers else self.taken)
-        self.loop.soon(self._dispatch)
+        self.loop.soon(self.dispatch)
 
 
 class Run:
@@ -293,6 +306,7 @@ class Run:
         runner = self._runner
         failure = self._launch()
         if runner.outwait(isinstance(failure, Shortage)) and isinstance(failure, Shortage):
+            self.owner.not_started()
             self._leave_slot()
             self._wait_again()
             return

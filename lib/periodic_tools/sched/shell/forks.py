@@ -1,4 +1,4 @@
-"""A launcher whose jobs the user's shell forks. They are not our children, and the shell decides whether to kill them."""
+"""A launcher whose jobs the user's shell forks. They are not our children, and it decides when they are killed."""
 
 from __future__ import annotations
 
