@@ -186,7 +186,7 @@ prints() {
 @test "the mini variant exports parameters, passes just the pid, and kills on request" {
 	LIBRARY=pp_sched_mini.sh prints 'rm -f ready; job_set_params a v=1; job() { sh -c "echo \$v"; hold; }
 		term() { [ "$*" = "$(cat ready)" ] && echo pid; }
-		JOB_TERM_CB=term SCHED_AUTO_JOB_TERM=1 SCHED_JOB_TIMEOUT_S=1; go a' 1 pid status=0
+		JOB_TERM_CB=term SCHED_AUTO_JOB_TERM=1 SCHED_JOB_TIMEOUT_S=1; go a' 1 pid 'pp_sched: 1 of 1 jobs failed: a (timed out)' status=123
 	no_survivors
 }
 

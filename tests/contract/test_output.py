@@ -101,7 +101,7 @@ def test_a_job_whose_output_cannot_be_written_is_not_recorded(way, site):
 @each(*BATCHES)
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL], ids=lambda number: number.name)
 def test_a_job_whose_output_still_waits_is_not_recorded(way, number, site):
-    write_job(site, f"seq -f %099.0f 1000; {READY}")  # more than one pipe holds, and less than two
+    write_job(site, f"seq -f %099.0f 4000; {READY}")  # more than a pipe holds, and too little to hold the job back
     call = way.start(site, stalled=True)
     site.wait_for("ready")
     eventually(lambda: not job_is_alive(site), "the job has ended")

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from periodic_tools.core.system.spawn import Environment
     from periodic_tools.sched.feed import Feed
     from periodic_tools.sched.group import Group
-    from periodic_tools.sched.settings import Settings
+    from periodic_tools.sched.settings import BatchSettings
 
 
 class Command:
@@ -24,7 +24,7 @@ class Command:
 
 
 class CommandMaker:
-    def __init__(self, settings: Settings, feed: Feed, environment: Environment) -> None:
+    def __init__(self, settings: BatchSettings, feed: Feed, environment: Environment) -> None:
         self.sizer = AutoSize(settings.rules.timeout) if settings.batch == "auto" else FixedSize(settings.batch_size)
         self._settings = settings
         self._feed = feed

@@ -14,7 +14,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from periodic_tools.core.system.loop import Loop, Timer
     from periodic_tools.sched.group import Group
-    from periodic_tools.sched.turns import Place, Turns
+    from periodic_tools.sched.turns import Ticket, Turns
 
 _SHORTEST_WAIT = 0.02
 _LONGEST_WAIT = 0.5
@@ -28,7 +28,7 @@ class Deferred:
         self._turns = turns
         self._twins: dict[bytes, deque[Group]] = {}
         self._held: list[Group] = []
-        self._places: dict[int, Place] = {}  # by the ID's number
+        self._tickets: dict[int, Ticket] = {}  # by the ID's number
         self._timer: Timer | None = None
         self._hurried = False
         self._wait = _SHORTEST_WAIT
@@ -62,14 +62,14 @@ class Deferred:
             self._timer = self._loop.after(self._wait, self._make_held_due)
             self._wait = min(1.3 * self._wait, _LONGEST_WAIT)
 
-    def keep_place(self, number: int) -> None:
+    def take_ticket(self, number: int) -> None:
         if self._turns:
-            self._places[number] = self._turns.enter(number)
+            self._tickets[number] = self._turns.enter(number)
 
-    def give_up_places(self, group: Group) -> None:
-        if self._turns and self._places:
-            for number in self._places.keys() & group.numbers:
-                self._turns.leave(self._places.pop(number))
+    def give_up_tickets(self, group: Group) -> None:
+        if self._turns and self._tickets:
+            for number in self._tickets.keys() & group.numbers:
+                self._turns.leave(self._tickets.pop(number))
 
     def holds(self, id: bytes) -> bool:
         return id in self._twins or self.due.holds(id) or any(id in group.ids for group in self._held)
@@ -81,9 +81,9 @@ class Deferred:
         self._twins = {}
         self._held = []
         self.count = 0
-        while self._turns and self._places:
-            _, place = self._places.popitem()
-            self._turns.leave(place)
+        while self._turns and self._tickets:
+            _, ticket = self._tickets.popitem()
+            self._turns.leave(ticket)
         return groups
 
     def _make_held_due(self) -> None:

@@ -37,10 +37,10 @@ if TYPE_CHECKING:
     from periodic_tools.sched.callbacks import UserCallback
     from periodic_tools.sched.commands import Command
     from periodic_tools.sched.feed import Feed
-    from periodic_tools.sched.settings import Settings
+    from periodic_tools.sched.settings import BatchSettings
     from periodic_tools.sched.stage import Stage
-    from periodic_tools.sched.tally import Tally
-    from periodic_tools.sched.turns import Place, Turns
+    from periodic_tools.sched.tally import BatchTally
+    from periodic_tools.sched.turns import Ticket, Turns
 
 _MOST_UNWRITTEN_JOBS = 10_000  # that have ended, and whose output waits for its turn or its reader
 _MOST_UNWRITTEN_IDS = 200_000
@@ -54,9 +54,9 @@ class Dispatcher:
     def __init__(
         self,
         stage: Stage,
-        settings: Settings,
+        settings: BatchSettings,
         feed: Feed,
-        tally: Tally,
+        tally: BatchTally,
         turns: Turns | None,
         launcher: Launcher,
         program: str | None,
@@ -260,9 +260,9 @@ class BatchJob(Owner):
         settings = dispatcher.settings
         tag = command.group.ids[0] + b"\t" if settings.tag else b""
         self._relay = None if settings.raw else Relay(dispatcher.stage.console, tag=tag, held=settings.group)
-        self._place: Place | None = None
+        self._ticket: Ticket | None = None
         if dispatcher.turns:
-            self._place = dispatcher.turns.enter(command.group.numbers[0], self._relay)
+            self._ticket = dispatcher.turns.enter(command.group.numbers[0], self._relay)
 
     @property
     def has_turn(self) -> bool:
@@ -313,8 +313,8 @@ class BatchJob(Owner):
         self._dispatcher.job_ended(self, result)
         if self.was_split and self._relay:
             self._relay.discard_stdout()
-        if self._place and self._dispatcher.turns:
-            self._dispatcher.turns.leave(self._place)
+        if self._ticket and self._dispatcher.turns:
+            self._dispatcher.turns.leave(self._ticket)
 
     def record(self, result: Result, then: OnWritten) -> None:
         group = self.command.group

@@ -11,11 +11,11 @@ if TYPE_CHECKING:
     from periodic_tools.core.jobs.outlet import OnWritten
     from periodic_tools.sched.group import Group
     from periodic_tools.sched.inputs import Input
-    from periodic_tools.sched.tally import Tally
+    from periodic_tools.sched.tally import BatchTally
 
 
 class Feed:
-    def __init__(self, input: Input, tally: Tally) -> None:
+    def __init__(self, input: Input, tally: BatchTally) -> None:
         self.input = input
         self.ready = Backlog()
         self.withdrawn: set[bytes] = set()  # aborted before they started

@@ -18,13 +18,13 @@ if TYPE_CHECKING:
 
     from periodic_tools.core.system.loop import Loop
     from periodic_tools.sched.group import Params
-    from periodic_tools.sched.settings import Settings
+    from periodic_tools.sched.settings import BatchSettings
 
 _COMBINATIONS_AT_ONCE = 2048
 _MOST_ACCOUNTED_FOR = 1_000_000  # combinations that a stopped batch still lists
 
 
-def open_input(settings: Settings, loop: Loop, warn: Callable[[str], object]) -> Input:
+def open_input(settings: BatchSettings, loop: Loop, warn: Callable[[str], object]) -> Input:
     sources = [
         Reader(loop, origin, settings.separator) if isinstance(origin, str) else Source(origin)
         for origin in settings.origins

@@ -7,11 +7,11 @@ from periodic_tools.core.store import open_store, store_url
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from periodic_tools.sched.settings import Settings
+    from periodic_tools.sched.settings import BatchSettings
 
 
 class OpenJournal:
-    def __init__(self, name: str, settings: Settings, read_only: bool = False) -> None:
+    def __init__(self, name: str, settings: BatchSettings, read_only: bool = False) -> None:
         self.name = name
         self.store = open_store(store_url(settings.store))
         self._note_name = f"{name}.command"

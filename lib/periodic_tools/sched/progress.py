@@ -13,11 +13,11 @@ if TYPE_CHECKING:
     from periodic_tools.core.jobs.console import Console
     from periodic_tools.core.jobs.runner import Runner
     from periodic_tools.sched.inputs import Input
-    from periodic_tools.sched.tally import Tally
+    from periodic_tools.sched.tally import BatchTally
 
 
 class ProgressBar:
-    def __init__(self, console: Console, runner: Runner, input: Input, tally: Tally) -> None:
+    def __init__(self, console: Console, runner: Runner, input: Input, tally: BatchTally) -> None:
         self._console = console
         self._runner = runner
         self._input = input

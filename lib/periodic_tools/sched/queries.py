@@ -7,7 +7,7 @@ from periodic_tools.sched.commands import CommandMaker
 from periodic_tools.sched.feed import Feed
 from periodic_tools.sched.inputs import open_input
 from periodic_tools.sched.records import LINES
-from periodic_tools.sched.tally import Tally
+from periodic_tools.sched.tally import BatchTally
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -16,13 +16,13 @@ if TYPE_CHECKING:
     from periodic_tools.sched.group import Group
     from periodic_tools.sched.inputs import Input
     from periodic_tools.sched.journals import OpenJournal
-    from periodic_tools.sched.settings import Settings
+    from periodic_tools.sched.settings import BatchSettings
     from periodic_tools.sched.stage import Stage
 
 _QUICK = 0.001  # what a dry run supposes that a command takes
 
 
-def answer(stage: Stage, settings: Settings) -> None:
+def answer(stage: Stage, settings: BatchSettings) -> None:
     if settings.journal is None:
         _print_commands(stage, settings, None)
         return
@@ -43,8 +43,8 @@ def answer(stage: Stage, settings: Settings) -> None:
         opened.close()
 
 
-def _print_commands(stage: Stage, settings: Settings, opened: OpenJournal | None) -> None:
-    feed = Feed(open_input(settings, stage.loop, stage.console.warn), Tally())
+def _print_commands(stage: Stage, settings: BatchSettings, opened: OpenJournal | None) -> None:
+    feed = Feed(open_input(settings, stage.loop, stage.console.warn), BatchTally())
     maker = CommandMaker(settings, feed, stage.environment)
 
     def print_ready(at_end: bool) -> None:

@@ -33,7 +33,7 @@ if TYPE_CHECKING:
     from periodic_tools.sched.group import Group
     from periodic_tools.sched.inputs import Input
     from periodic_tools.sched.journals import OpenJournal
-    from periodic_tools.sched.tally import Tally
+    from periodic_tools.sched.tally import BatchTally
     from periodic_tools.sched.turns import Turns
 
 _AHEAD = 0.1  # seconds of work that we take before we have slots for it
@@ -47,7 +47,7 @@ class JournalFeed(Feed):
     def __init__(
         self,
         input: Input,
-        tally: Tally,
+        tally: BatchTally,
         opened: OpenJournal,
         loop: Loop,
         turns: Turns | None,
@@ -209,11 +209,11 @@ class JournalFeed(Feed):
                 else:
                     self._deferred.add_twin(seen.pick([place]))
                 if is_new and (id in repeated or id in outlived):
-                    self._deferred.keep_place(seen.numbers[place])
+                    self._deferred.take_ticket(seen.numbers[place])
                 elif id in repeated:  # the one that we have may come later, and must not wait for this one
-                    self._deferred.give_up_places(seen.pick([place]))
+                    self._deferred.give_up_tickets(seen.pick([place]))
             elif not is_new:
-                self._deferred.give_up_places(seen.pick([place]))
+                self._deferred.give_up_tickets(seen.pick([place]))
                 self._deferred.released([id])
         if held_places:
             self._deferred.add_held(seen.pick(held_places))
@@ -233,7 +233,7 @@ class JournalFeed(Feed):
         for group in reversed(self.ready.take_all()):
             self._unoffered.put_back(group)
             if not group.fault:
-                self._deferred.give_up_places(group)
+                self._deferred.give_up_tickets(group)
                 self.settle(group.ids, None, ignore)
 
     def _holds(self, id: bytes) -> bool:
@@ -241,7 +241,7 @@ class JournalFeed(Feed):
         return is_offered or self.ready.holds(id) or self._unoffered.holds(id) or self._deferred.holds(id)
 
     def _handed_out(self, group: Group) -> None:
-        self._deferred.give_up_places(group)
+        self._deferred.give_up_tickets(group)
 
     def _drop(self, ids: list[bytes]) -> None:
         super()._drop(ids)

@@ -16,9 +16,9 @@ from periodic_tools.sched.feed import Feed
 from periodic_tools.sched.inputs import open_input
 from periodic_tools.sched.progress import ProgressBar
 from periodic_tools.sched.records import NULS
-from periodic_tools.sched.settings import Settings, given, job_environment
+from periodic_tools.sched.settings import BatchSettings, given, job_environment
 from periodic_tools.sched.stage import Stage
-from periodic_tools.sched.tally import IdLists, Tally
+from periodic_tools.sched.tally import BatchTally, IdLists
 from periodic_tools.sched.turns import Turns
 from periodic_tools.sched.workers import Workers, is_function, locate
 
@@ -36,7 +36,7 @@ def run(options: Arguments) -> int:
     stage = Stage(job_environment(), options["--raw"])
     try:
         stage.send_messages_to(given(options, "--on-error"))
-        settings = Settings(options)
+        settings = BatchSettings(options)
         if settings.dry_run or settings.lists_done or settings.forgets:
             from periodic_tools.sched.queries import answer
 
@@ -54,7 +54,7 @@ def run(options: Arguments) -> int:
     return stage.status
 
 
-def _launcher(stage: Stage, settings: Settings) -> tuple[Launcher, str | None]:
+def _launcher(stage: Stage, settings: BatchSettings) -> tuple[Launcher, str | None]:
     """With the program's path, if all jobs run the same one."""
     if settings.code is not None:
         return Workers(stage.supervisor, stage.environment, settings.code), None
@@ -68,7 +68,7 @@ def _launcher(stage: Stage, settings: Settings) -> tuple[Launcher, str | None]:
 class Session:
     """A call that runs jobs."""
 
-    def __init__(self, stage: Stage, settings: Settings) -> None:
+    def __init__(self, stage: Stage, settings: BatchSettings) -> None:
         self._stage = stage
         self._settings = settings
         self._launcher, self._program = _launcher(stage, settings)
@@ -83,7 +83,7 @@ class Session:
         try:
             journal = self._open_journal()
             lists = IdLists(NULS if settings.separator == NULS else b"\n") if self._on_finish else None
-            tally = Tally(self._open_report(), lists)
+            tally = BatchTally(self._open_report(), lists)
             self._dispatch(journal, tally)
         finally:
             self._clean_up()
@@ -123,7 +123,7 @@ class Session:
             fd = open_file(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o666)
         return self._stage.console.printer(fd, path)
 
-    def _dispatch(self, journal: OpenJournal | None, tally: Tally) -> None:
+    def _dispatch(self, journal: OpenJournal | None, tally: BatchTally) -> None:
         stage = self._stage
         settings = self._settings
         if settings.results:
@@ -147,7 +147,7 @@ class Session:
             for id in feed.withdrawn:
                 stage.warn(f"cannot abort {os.fsdecode(id)}: no such job was running or came later")
 
-    def _feed(self, journal: OpenJournal | None, tally: Tally, turns: Turns | None) -> Feed:
+    def _feed(self, journal: OpenJournal | None, tally: BatchTally, turns: Turns | None) -> Feed:
         if journal is None:
             return Feed(self._input, tally)
         from periodic_tools.sched.resume import JournalFeed
@@ -171,7 +171,7 @@ class Session:
             except Failure as failure:
                 self._stage.halt(failure)
 
-    def _explain_end(self, tally: Tally) -> None:
+    def _explain_end(self, tally: BatchTally) -> None:
         stage = self._stage
         settings = self._settings
         if stage.signals:

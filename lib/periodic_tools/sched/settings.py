@@ -73,7 +73,7 @@ def _called(options: Arguments, option: str) -> str:
     return _VARIABLES[option] if options[option] is None else option
 
 
-class Settings:
+class BatchSettings:
     def __init__(self, options: Arguments) -> None:
         _check_combinations(options)
         self.lists_done: bool = options["--done"]

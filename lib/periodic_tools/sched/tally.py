@@ -50,7 +50,7 @@ class IdLists:
         return arguments
 
 
-class Tally:
+class BatchTally:
     def __init__(self, report: Printer | None = None, lists: IdLists | None = None) -> None:
         self.counts = dict.fromkeys(OUTCOMES, 0)
         self.skipped = 0  # of the OK ones: the journal had them

@@ -1,7 +1,7 @@
 """--keep-order: whose turn it is to write.
 
-Each job has a place, which is the number of its first ID. The lowest place has the turn, and
-keeps it until its job has ended. A place may be reserved for an ID that cannot start yet.
+Each job has a ticket, with the number of its first ID. The lowest ticket has the turn, and
+keeps it until its job has ended. A ticket may be taken ahead for an ID that cannot start yet.
 """
 
 from __future__ import annotations
@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from periodic_tools.core.system.loop import Loop
 
 
-class Place:
+class Ticket:
     __slots__ = ("finished", "number", "relay")
 
     def __init__(self, number: int, relay: Relay | None) -> None:
@@ -22,7 +22,7 @@ class Place:
         self.relay = relay  # None for a reservation
         self.finished = False
 
-    def __lt__(self, other: Place) -> bool:
+    def __lt__(self, other: Ticket) -> bool:
         """A command that failed goes before the parts that it was split into."""
         return (self.number, not self.finished) < (other.number, not other.finished)
 
@@ -32,20 +32,20 @@ class Turns:
         """With `live`, the job that has the turn need not hold its output, since no retry can replace it."""
         self._loop = loop
         self._live = live
-        self._line: list[Place] = []
-        self._current: Place | None = None
+        self._line: list[Ticket] = []
+        self._current: Ticket | None = None
 
-    def enter(self, number: int, relay: Relay | None = None) -> Place:
-        place = Place(number, relay)
+    def enter(self, number: int, relay: Relay | None = None) -> Ticket:
+        ticket = Ticket(number, relay)
         if relay:
             relay.has_turn = False
-        heappush(self._line, place)
+        heappush(self._line, ticket)
         self._loop.soon(self._advance)
-        return place
+        return ticket
 
-    def leave(self, place: Place) -> None:
+    def leave(self, ticket: Ticket) -> None:
         """The turn moves on only after the caller has returned, by when the job's relay has been flushed."""
-        place.finished = True
+        ticket.finished = True
         self._loop.soon(self._advance)
 
     def _advance(self) -> None:

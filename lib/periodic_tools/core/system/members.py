@@ -69,6 +69,8 @@ def find_members(trees: list[Tree]) -> None:
         if tree.pid and not pid_is_reused:
             found += census.led_by.get(tree.pid, [])
             tree.hidden = _find_hidden(tree.pid, census)
+        if tree.parent:
+            tree.hidden = _find_hidden_child(tree.parent)
         members: dict[int, procfs.Process] = {}
         while found:
             process = found.pop()
@@ -123,6 +125,12 @@ def _find_hidden(pid: int, census: _Census) -> int:
     except ChildProcessError:
         return 0
     return pid if not has_exited and _try_kill(pid, 0) else 0
+
+
+def _find_hidden_child(shell: int) -> int:
+    """A shell's list of children also names those that /proc hides."""
+    children = map(int, procfs.read(f"/proc/{shell}/task/{shell}/children").split())
+    return next((pid for pid in children if not procfs.process(pid, even_dead=True) and _try_kill(pid, 0)), 0)
 
 
 def _try_kill(pid: int, number: int) -> bool:

@@ -333,9 +333,9 @@ class Engine:
         if not self._statuses and EXPIRED not in self._outcomes.values():
             self._send(b"summary:")
             return
-        from periodic_tools.sched.tally import Tally
+        from periodic_tools.sched.tally import BatchTally
 
-        tally = Tally()
+        tally = BatchTally()
         for id, outcome in self._outcomes.items():
             tally.add([id], Result(outcome, self._statuses.get(id, TIMED_OUT)))
         self._send(b"summary:" + tally.summary().encode())
