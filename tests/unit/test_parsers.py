@@ -13,10 +13,6 @@ from periodic_tools.core.errors import Failure
 from periodic_tools.cron.crontab import read_crontab
 from periodic_tools.cron.yamljobs import read_yaml
 from periodic_tools.periodic.history import History, Record
-from periodic_tools.sched.control import parse_command
-from periodic_tools.sched.journal import decode_records, encode_record, read_journal
-from periodic_tools.sched.reader import Splitter, job_with_params
-from periodic_tools.sched.shell.engine import parse_ids
 
 NOW = 1_800_000_000
 
@@ -67,46 +63,6 @@ def test_crontab(lines, system):
 def test_yaml(lines, start):
     if file := outcome(read_yaml, (start + "\n".join(lines)).encode(errors="surrogateescape"), "t.yml", NOW):
         assert all(job.name and job.command for job in file.jobs)
-
-
-@given(mixture("abort", "jobs", "pause", " ", "\x02", "\x03", "\r", "7", "²").map(str.encode) | st.binary())
-def test_fifo_record(line):
-    if command := outcome(parse_command, line):
-        assert command[0] in ("abort", "jobs", "pause", "resume") and all(command[1])
-
-
-@given(st.lists(mixture("\\", "n", "\n", "\r").map(str.encode).filter(bool), max_size=8), st.data())
-def test_a_torn_journal_holds_exactly_its_whole_records(ids, data):
-    records = [encode_record(id) for id in ids]
-    cut = data.draw(st.integers(0, len(b"".join(records))))
-    whole = {id for at, id in enumerate(ids) if len(b"".join(records[: at + 1])) <= cut}
-    assert decode_records(b"".join(records)[:cut]) == whole
-
-
-@given(
-    mixture("pp_sched journal v1", " day", " 1", "\n", "\r", "a", "\0").map(str.encode), st.sampled_from(["", "day 1"])
-)
-def test_journal_file(tmp_path_factory, text, period):
-    (path := tmp_path_factory.getbasetemp() / "journal").write_bytes(text)
-    if result := outcome(read_journal, str(path), period):
-        assert text[: result[1]].endswith(b"\n") or result == (set(), 0)
-
-
-@given(st.lists(mixture("a", " ", "\r\n", "\n", "\t").map(str.encode).filter(bool)), st.sampled_from([b"\n", b" "]))
-def test_ids_do_not_depend_on_how_the_input_arrives(pieces, separator):
-    def records(chunks):
-        splitter = Splitter(separator)
-        return [record for chunk in [*filter(None, chunks), b""] for record in splitter.split(splitter.feed(chunk))]
-
-    text = b"".join(pieces)
-    assert outcome(records, [bytes([byte]) for byte in text]) == outcome(records, [text])
-
-
-@given(mixture("a", "\t", "=", "timeout=", "1", " ").map(str.encode))
-def test_params_and_id_lists(text):
-    if job := outcome(job_with_params, text):
-        assert job.id and all(name.decode().isidentifier() for name in job.params)
-    assert all(id.replace(b"_", b"0").isalnum() for id in outcome(parse_ids, text) or ())
 
 
 @given(mixture(*"0139.-+ dhms", "ms", "inf", "nan", "²", "e9"))

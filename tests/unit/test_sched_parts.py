@@ -184,7 +184,7 @@ def test_columns():
         "<a d/b.c>",
         "%{url}",
     ]
-    with pytest.raises(Failure, match="no column for {nmae}"):
+    with pytest.raises(Failure, match=r"no column for \{nmae"):
         expand("x {nmae}", [b"a,b"], syntax, columns)
 
 
