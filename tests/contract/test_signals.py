@@ -11,6 +11,7 @@ from ways import (
     EVERY,
     HOLD,
     PERIODIC,
+    PERIODIC_PARALLEL,
     READY,
     SCHED,
     SCHED_CODE,
@@ -132,6 +133,20 @@ def test_after_kill_9_the_job_runs_on_alone_and_then_again(way, site):
         eventually(lambda: way.start(site).status() == 0, "the lock is free")
     site.wait_for("ended", 2)
     assert not site.has("overlaps")
+
+
+@each(PERIODIC_PARALLEL, SCHED, SCHED_CODE)
+def test_kill_9_does_not_repeat_a_job_that_had_finished(way, site):
+    site.write("other", "#!/bin/sh\necho output; echo x >>finished\n")
+    write_job(site, HOLD)
+    first = way.start(site)
+    site.wait_for("ready")
+    site.wait_for("finished")
+    eventually(lambda: site.text_of("state/times/per*beside*") or "other" in site.lines("state/journal"), "a record")
+    first.signal(signal.SIGKILL)
+    site.touch("go")
+    eventually(lambda: way.start(site).status() == 0, "the lock is free")
+    assert len(site.lines("finished")) == 1
 
 
 def test_two_live_daemons_on_one_file_both_run_it(site):

@@ -133,7 +133,7 @@ class SchedPlan(Plan):
         options += [option for option in ("--halt", "--on-done=true", "--report=report") if self.maybe()]
         if self.maybe():
             options += ["--retries=1", "--retry-delay=0.05"]
-        if self.maybe(new=True):
+        if self.maybe(new=True) and "--tag" not in options:
             options.append(f"--batch={self.chance.choice(['2', 'auto'])}")
             job = ["./each"]
             self.shares_fate = True

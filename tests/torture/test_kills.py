@@ -24,18 +24,19 @@ def journal_records(site):
 
 
 SCHED = ["pp_sched", "-j2", "-a", "ids", "--resume", "state/journal"]
-# name: the command, its jobs, how many of them it runs at once, and what is on record
+# name: the command, its jobs, how many may be in flight, and what is on record.
+# pp_sched starts the next job while the output and the record of the last are being written.
 COMMANDS = {
     "periodic": (["periodic", "conf"], NAMES, 1, periodic_records),
     "pp_every": (["pp_every", "run", "year", "state/marker", "jobs/a.sh"], ["a.sh"], 1, every_records),
-    "pp_sched": ([*SCHED, "env", "jobs/{}"], NAMES, 2, journal_records),
-    "pp_sched -c": ([*SCHED, "-c", '. "jobs/$1"'], NAMES, 2, journal_records),
+    "pp_sched": ([*SCHED, "env", "jobs/{}"], NAMES, 4, journal_records),
+    "pp_sched -c": ([*SCHED, "-c", '. "jobs/$1"'], NAMES, 4, journal_records),
 }
 
 
 def kill_and_resume(command, delay):
     """Whether the kill came before the end."""
-    argv, names, slots, records = COMMANDS[command]
+    argv, names, in_flight, records = COMMANDS[command]
     with Site() as site:
         site.write("conf", CONF)
         site.write("ids", "\n".join(names))
@@ -55,7 +56,7 @@ def kill_and_resume(command, delay):
         assert records(site) == set(names) == {each.name for each in history if each.end}
         started = [each.name for each in history]
         assert all(started.count(name) == 1 for name in recorded)
-        assert len(started) <= len(names) + slots
+        assert len(started) <= len(names) + in_flight
         assert not site.has("overlaps")
         assert not leftover_files(site)
     return was_killed
