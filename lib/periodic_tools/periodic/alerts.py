@@ -1,87 +1,254 @@
-"""Hooks and mail. Their failures are reported, and change neither a marker nor the exit status."""
+"""What a run tells its hooks, its monitors and people. core/alerts delivers it.
+
+    how the run ended                     hook      ping          mail and notify
+    ------------------------------------  --------  ------------  ---------------
+    a part failed, or the run was cut     failure   its status    FAIL
+    a part said "later", or was busy      none      none          none
+    ok, but another part stands failed    none      1             none
+    or overdue, or a folder is missing
+    ok                                    success   0             ok
+
+A missed period turns the mail of any but the first of these into a FAIL. Only the start hook
+is waited for before a part. The rest is awaited once the locks are released.
+"""
 
 from __future__ import annotations
 
 import os
 
-from periodic_tools.core.calendar.duration import format_duration
-from periodic_tools.core.errors import Failure, write_all
-from periodic_tools.core.lock import move_up
-from periodic_tools.core.process import describe_exit, find_bash
-from periodic_tools.periodic.history import HOST
+from periodic_tools.core.alerts.channels import LARGEST_MAIL, PING_BODY, News, new_run_id
+from periodic_tools.core.alerts.courier import AlarmNote, Courier
+from periodic_tools.core.errors import Failure, without_password
+from periodic_tools.core.history.entries import HOST
+from periodic_tools.core.jobs.capture import STDERR, STDOUT, Pipes
+from periodic_tools.core.jobs.result import LATER, OK
+from periodic_tools.core.jobs.spec import JobSpec, Rules
+from periodic_tools.core.jobs.tail import cut_middle, last_lines
+from periodic_tools.core.system.loop import ignore
+from periodic_tools.core.system.signals import shell_status
+from periodic_tools.core.system.spawn import find_bash
+from periodic_tools.periodic.output import IntoLog
+from periodic_tools.periodic.survey import ALARMING_STATES, survey
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from periodic_tools.core.process import Environment
-    from periodic_tools.core.supervisor import Supervisor
-    from periodic_tools.periodic.attempt import Attempt
-    from periodic_tools.periodic.log import Log
+    from collections.abc import Callable
+
+    from periodic_tools.core.store.base import Store
+    from periodic_tools.core.system.loop import Callback
+    from periodic_tools.periodic.locations import Folder
     from periodic_tools.periodic.parts import Part
-    from periodic_tools.periodic.screen import Screen
-    from periodic_tools.periodic.settings import Settings
+    from periodic_tools.periodic.plan import Plan
+    from periodic_tools.periodic.tally import Tally
+    from periodic_tools.periodic.workshop import Workshop
 
-# Bash refuses to restore its read-only variables, which does no harm.
-_HOOK = 'source "/proc/self/fd/$1" 2>/dev/null; export PP_PART=$3 PP_STATUS=$4 PP_LOG=$5; eval "set --; $2"'
+# The config's functions and variables come on stdin. Bash refuses the read-only ones, which does no harm.
+_HOOK = 'source /proc/self/fd/0 2>/dev/null; exec </dev/null; eval "${}"'
+_SENDER = "periodic"
 
 
-class Alerts:
-    def __init__(self, settings: Settings, environment: Environment, supervisor: Supervisor, log: Log, screen: Screen):
-        self._settings, self._environment, self._supervisor = settings, environment, supervisor
-        self._log, self._screen = log, screen
+class _Verdict:
+    """How the run, or one folder's share of it, has ended."""
 
-    def start(self, part: Part) -> None:
-        self._hook("START", part, 0)
+    def __init__(self, status: int, *, part_path: str = "", complaint: str = "", tail: bytes = b"") -> None:
+        self.status = status
+        self.part_path = part_path
+        self.complaint = complaint  # empty unless this very run went wrong
+        self.tail = tail
 
-    def success(self, last: Attempt) -> None:
-        self._hook("SUCCESS", last.part, 0)
-        self._mail(f"ok periodic {HOST}", b"")
 
-    def failure(self, first: Attempt) -> None:
-        self._hook("FAILURE", first.part, first.status)
-        top = first.tail + os.fsencode(f"\nThe log, {self._log.path}:\n\n")
-        self._mail(f"FAIL {HOST} periodic: {first.part.path} ({first.reason})", top)
+class PeriodicAlerts:
+    def __init__(self, workshop: Workshop, plan: Plan | None, tally: Tally) -> None:
+        """There is no plan if the tick failed before it had one."""
+        self._workshop = workshop
+        self._settings = workshop.settings
+        self._log = workshop.log
+        self._plan = plan
+        self._tally = tally
+        self._pipes = Pipes(workshop.loop, dict.fromkeys((STDOUT, STDERR), self._log.fd) if self._log.path else None)
+        self._courier = Courier(workshop.supervisor, self._pipes, workshop.environment, self._complain)
+        self._run_id = new_run_id()
+        self._has_begun = False
+        self._after_start_hook: list[Callback] | None = None  # None unless that hook is running
+        self._open_folders: set[Folder] = set()  # their monitors have heard of a start, and of no end
+        self._is_finishing = False
+        workshop.on_stop.append(self._stop)
 
-    def _flush_log(self) -> None:
+    def before_part(self, part: Part, then: Callback) -> None:
+        if part.folder in self._settings.pings and part.folder not in self._open_folders:
+            self._open_folders.add(part.folder)
+            self._ping(part.folder, None)
+        if not self._has_begun:
+            self._has_begun = True
+            self._ping(None, None)
+            self._after_start_hook = []
+            self._hook("PERIODIC_ON_START", _Verdict(0, part_path=part.path), self._start_hook_ended)
+        if self._after_start_hook is None:
+            then()
+        else:
+            self._after_start_hook.append(then)
+
+    def after_folder(self, folder: Folder) -> None:
+        if folder in self._open_folders:
+            self._open_folders.remove(folder)
+            verdict = self._judge(folder)
+            if verdict:
+                self._ping(folder, verdict)
+
+    def finish(self) -> None:
+        """Tell how the run ended, and wait until all is delivered or has failed."""
+        self._is_finishing = True
+        if self._tally.trouble and not self._has_begun:
+            self._open_folders.update(self._settings.pings)
+        for folder in list(self._open_folders):
+            self.after_folder(folder)
+        if self._settings.hooks or self._settings.alerts.ping or self._settings.alerts.has_channel:
+            verdict = self._judge(None)
+            if verdict and (verdict.complaint or self._has_begun):
+                self._ping(None, verdict)
+                if verdict.complaint or not verdict.status:
+                    self._hook("PERIODIC_ON_FAILURE" if verdict.complaint else "PERIODIC_ON_SUCCESS", verdict, ignore)
+            self._announce(verdict)
+        while self._courier.busy:
+            self._workshop.loop.wait()
+        self._pipes.abandon_strays()
+
+    def _judge(self, folder: Folder | None) -> _Verdict | None:
+        """For one folder, or for the whole run. None if it is too early to say."""
+        tally = self._tally
+        endings = [ending for ending in tally.endings if folder in (None, ending.part.folder)]
+        for ending in endings:
+            if ending.result.alarming:
+                path = ending.part.path
+                complaint = f"{path} ({ending.result.reason})"
+                return _Verdict(ending.result.alarm_status, part_path=path, complaint=complaint, tail=ending.tail)
+        trouble = tally.trouble or self._workshop.stop
+        if trouble:
+            complaint = " ".join(map(without_password, str(trouble).split(" ")))
+            return _Verdict(shell_status(trouble.status), complaint=complaint)
+        if tally.is_busy or any(ending.result.outcome == LATER for ending in endings):
+            return None
+        if folder and not endings:
+            return None
+        status = 0 if self._rest_is_well(folder) else 1
+        return _Verdict(status, part_path=endings[-1].part.path if endings else "")
+
+    def _rest_is_well(self, folder: Folder | None) -> bool:
+        plan = self._plan
+        assert plan
+        if plan.inventory.missing and not folder:
+            return False
+        succeeded = {ending.part for ending in self._tally.endings if ending.result.outcome == OK}
+        rest = [part for part in plan.parts if part not in succeeded and folder in (None, part.folder)]
+        try:
+            return not any(standing.state in ALARMING_STATES for standing in survey(plan, rest))
+        except Failure as failure:
+            self._workshop.screen.warn(str(failure))
+            return False
+
+    def _announce(self, verdict: _Verdict | None) -> None:
+        tally = self._tally
+        remarks = [f"{part.path} {reason}" for part, reason in tally.missed]
+        remarks += [f"{part.path} is no longer executable" for part in tally.disabled]
+        if verdict and verdict.complaint:
+            subject = f"FAIL {HOST} periodic: {verdict.complaint}"
+        elif tally.missed:
+            part, reason = tally.missed[0]
+            subject = f"FAIL {HOST} periodic: {part.path} ({reason})"
+        elif verdict and not verdict.status:
+            subject = f"ok periodic {HOST}: {remarks[0]}" if remarks else f"ok periodic {HOST}"
+        else:
+            return
+        alarming = bool(tally.missed or (verdict and verdict.complaint))
+        remarked = os.fsencode("".join(f"{remark}\n" for remark in remarks))
+        tail = verdict.tail if verdict else b""
+        top = b"".join(line + b"\n" for line in last_lines(tail, self._settings.fail_tail)) + remarked
+        if alarming or remarks:
+            top += os.fsencode(f"\nThe log, {self._log.path}:\n\n" if self._log.path else f"{subject}\n")
+        news = News(subject, alarming=alarming, body=top + self._log_excerpt(), tail=self._output(tail) + remarked)
+        note = AlarmNote(self._workshop.clerk, self._store, self._plan.names.alert_note() if self._plan else "")
+        self._courier.announce(_SENDER, self._settings.alerts, news, note)
+
+    def _store(self) -> Store:
+        if not self._plan:
+            raise Failure("there is no store")
+        return self._plan.store
+
+    def _ping(self, folder: Folder | None, verdict: _Verdict | None) -> None:
+        """With no verdict, it tells of a start. Each monitor has a lane of its own, so a slow one delays no other."""
+        url = self._settings.pings[folder] if folder else self._settings.alerts.ping
+        sender = folder.entry if folder else _SENDER
+        if url and verdict:
+            output = self._output(verdict.tail) or os.fsencode(verdict.complaint)
+            self._courier.ping(sender, url, verdict.status, self._run_id, output)
+        elif url:
+            self._courier.ping(sender, url, None, self._run_id)
+
+    def _hook(self, name: str, verdict: _Verdict, then: Callable[[bool], object]) -> None:
+        if name not in self._settings.hooks:
+            then(True)
+            return
+        environment = self._workshop.environment
+        try:
+            bash = find_bash(environment)
+        except Failure as failure:
+            self._complain(_SENDER, f"{name} failed: {failure}")
+            then(False)
+            return
+        spec = JobSpec(
+            name,
+            [bash, "-c", _HOOK.format(name), name],
+            environment,
+            Rules().but(timeout=self._settings.hook_timeout),
+            variables={
+                b"PP_PART": os.fsencode(verdict.part_path),
+                b"PP_STATUS": b"%d" % verdict.status,
+                b"PP_LOG": os.fsencode(self._log.path),
+            },
+            placement=self._settings.config.placement(),
+            stdin=self._settings.config.shell_state,
+        )
+        tail = self._output(verdict.tail) or os.fsencode(verdict.complaint)
+        self._courier.hook(_SENDER, spec, tail, [IntoLog(self._log)] if self._log.path else [], then)
+
+    def _start_hook_ended(self, succeeded: bool) -> None:
+        waiting = self._after_start_hook or []
+        self._after_start_hook = None
+        for then in waiting:
+            then()
+
+    def _stop(self, why: Failure, grace: float) -> None:
+        """A stop during the run is itself news, so the courier stays open for it."""
+        if self._is_finishing and why.status < 0:
+            self._courier.stop(str(why), grace)
+        elif not self._is_finishing:
+            for run in list(self._courier.hooks.runs):
+                run.abort(str(why), grace)
+
+    def _complain(self, sender: str, message: str) -> None:
+        self._workshop.screen.warn(message if sender == _SENDER else f"{sender}: {message}")
+
+    def _output(self, failed_tail: bytes) -> bytes:
+        """The end of a failed part's output, or else of the log."""
+        end = self._log_end()
+        return failed_tail or (self._log.read(max(self._log.start, end - PING_BODY), end) if end else b"")
+
+    def _log_excerpt(self) -> bytes:
+        """This run's log, without its middle if it is huge."""
+        end = self._log_end()
+        if not end:
+            return b""
+        start = self._log.start
+        head_end = start + LARGEST_MAIL // 2
+        tail_start = max(head_end, end - LARGEST_MAIL // 2)
+        return cut_middle(self._log.read(start, head_end), tail_start - head_end, self._log.read(tail_start, end))
+
+    def _log_end(self) -> int:
+        """A full disk is when an alert matters most, so the log need not be whole, or be there."""
+        if not self._log.path:
+            return 0
         try:
             self._log.flush()
-        except Failure:  # a full disk is when an alert matters most
-            return
-
-    def _hook(self, event: str, part: Part, status: int) -> None:
-        if event not in self._settings.hooks:
-            return
-        self._flush_log()
-        supervisor, timeout = self._supervisor, self._settings.hook_timeout
-        state = move_up(os.memfd_create("config"))
-        write_all(state, self._settings.config.shell_state)
-        words = [str(state), self._settings.hooks[event], part.path, str(status), self._log.path]
-        descriptors = {1: self._log.fd, 2: self._log.fd, state: state}
-        codes: list[int] = []
-        try:
-            argv = [find_bash(self._environment), "-c", _HOOK, f"PERIODIC_ON_{event}", *words]
-            child = supervisor.start(argv, self._environment, descriptors, codes.append, timeout=timeout)
-        except Failure as failure:
-            self._screen.warn(f"PERIODIC_ON_{event} failed: {failure}")
-            return
-        finally:
-            os.close(state)
-        while not codes:
-            supervisor.loop.wait()
-        if child.timed_out:
-            self._screen.warn(f"PERIODIC_ON_{event} was cut off; its limit is {format_duration(timeout)}")
-        elif codes[0]:
-            self._screen.warn(f"PERIODIC_ON_{event} failed: {describe_exit(codes[0])}; see {self._log.path}")
-
-    def _mail(self, subject: str, top: bytes) -> None:
-        if not self._settings.mailto:
-            return
-        from periodic_tools.core.mail import excerpt, send_mail
-
-        self._flush_log()
-        body = top + excerpt(self._log.fd, self._log.start)
-        problems: list[str | None] = []
-        send_mail(self._supervisor, self._environment, self._settings.mailto, subject, body, problems.append)
-        while not problems:
-            self._supervisor.loop.wait()
-        if problems[0]:
-            self._screen.warn(problems[0])
+        except Failure:
+            pass
+        return self._log.size()

@@ -46,7 +46,8 @@ __pp_write_report() {
 		builtin declare -f
 		for __pp_name in $(builtin compgen -v); do
 			case $__pp_name in
-			BASH* | __pp_* | _ | IFS | FUNCNAME | LINENO | *RANDOM | SECONDS | SHELLOPTS | PP_JOB_TAGS) ;;
+			BASH* | __pp_* | _ | IFS | FUNCNAME | LINENO | *RANDOM | SECONDS | SHELLOPTS) ;;
+			PERIODIC_STORE | PP_ATTEMPT | PP_JOB_TAGS | PP_LOG | PP_OUTPUT | PP_PART | PP_STATUS) ;;
 			*) builtin declare -p "$__pp_name" ;;
 			esac
 		done

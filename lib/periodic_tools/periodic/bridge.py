@@ -7,23 +7,28 @@ restores the config's functions and variables for hooks; the environment; an emp
 
 from __future__ import annotations
 
-import _signal
 import os
 from codecs import BOM_UTF8
 
 from periodic_tools.core import errors
 from periodic_tools.core.errors import Failure, attempt
-from periodic_tools.core.lock import move_up
-from periodic_tools.core.process import describe_exit, find_bash, parse_environment, spawn
+from periodic_tools.core.files import move_up
+from periodic_tools.core.system.builds import memory_file
+from periodic_tools.core.system.signals import FATAL_SIGNALS, describe_exit
+from periodic_tools.core.system.spawn import Placement, find_bash, parse_environment, spawn
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from periodic_tools.core.loop import Loop
-    from periodic_tools.core.process import Environment
+    from periodic_tools.core.system.loop import Loop
+    from periodic_tools.core.system.spawn import Environment
 
 _LARGEST_CONFIG = 1 << 20
-_STOP_SIGNALS = (_signal.SIGHUP, _signal.SIGINT, _signal.SIGTERM)
+_KINDS_OF_LIMIT = 16  # RLIM_NLIMITS
 _ALREADY_REPORTED = 111
+
+
+class ToldByBash(Failure):
+    """A command in the config failed, and bash has named its line on stderr."""
 
 
 class Config:
@@ -39,8 +44,9 @@ class Config:
             if name.startswith(b"PERIODIC_")
         }
 
-    def hand_down(self) -> None:
-        """Take on what parts must inherit from the config's shell."""
+    def placement(self, umask: int | None = None) -> Placement:
+        """What a child must inherit from the config's shell, where that differs from what we have."""
+        return Placement(umask=None if umask == _own_umask() else umask)
 
     def close(self) -> None:
         pass
@@ -49,51 +55,56 @@ class Config:
 class SourcedConfig(Config):
     def __init__(self, path: str, called_as: str, environment: Environment, now: float, loop: Loop, stdout: int):
         super().__init__(environment)
-        self.path, self._loop = path, loop
-        self._code: int | None = None
+        self.path = path
+        self._loop = loop
+        self._code: int | None = None  # bash's, once it has exited
         self._report = bytearray()
+        self._umask = 0
+        self._folder = b""
         self._reader, writer = os.pipe()
         hold, self._holder = os.pipe()
-        passed = [move_up(writer), move_up(hold), *_copy_if_needed(path)]
-        source = f"/proc/self/fd/{passed[2]}" if passed[2:] else path
+        writer = move_up(writer)
+        hold = move_up(hold)
+        fds = {0: os.open(os.devnull, os.O_RDONLY), writer: writer, hold: hold}
+        source = path
+        copy = _copy_if_needed(path)
+        if copy is not None:
+            fds[copy] = copy
+            source = f"/proc/self/fd/{copy}"
         with open(os.path.join(os.path.dirname(__file__), "bridge.bash"), "rb") as file:
             script = os.fsdecode(file.read())
-        argv = ["bash", "-c", script, called_as, path, source, str(passed[0]), str(passed[1]), str(int(now))]
-        null = os.open(os.devnull, os.O_RDONLY)
-        self._pid = spawn(
-            argv, environment, {0: null, 1: stdout} | {fd: fd for fd in passed}, program=find_bash(environment)
-        )
-        for fd in (null, *passed):
+        argv = ["bash", "-c", script, called_as, path, source, str(writer), str(hold), str(int(now))]
+        self._pid = spawn(argv, environment, fds | {1: stdout}, program=find_bash(environment))
+        for fd in fds.values():
             os.close(fd)
         loop.on_exit(self._pid, self._exited)
         loop.watch(self._reader, self._read)
 
     def load(self) -> bool:
         """Wait for the config. False if it ended the run with `exit 0`."""
-        for number in _STOP_SIGNALS:
-            self._loop.on_signal(number, lambda n=number: self._stop(n))  # type: ignore[misc]
+        self._loop.on_signals(FATAL_SIGNALS, self._stop)
         while self._code is None and not (self._report.endswith(b"\0\0") and self._parse()):
             self._loop.wait()
-        for number in _STOP_SIGNALS:
-            self._loop.restore_signal(number)
+        self._loop.restore_signals(FATAL_SIGNALS)
         if self._code is None:
             return True
         if self._code == _ALREADY_REPORTED:
-            os._exit(1)
+            raise ToldByBash(f"cannot load {self.path}: a command in it failed")
         if self._code:
             raise Failure(f"cannot load {self.path}: bash ended with {describe_exit(self._code)}")
         return False
 
-    def hand_down(self) -> None:
+    def placement(self, umask: int | None = None) -> Placement:
         import resource
 
-        os.umask(int(self._umask, 8))
-        if self._folder:
-            with attempt("enter", os.fsdecode(self._folder)):
-                if self._folder != os.readlink(b"/proc/self/cwd"):  # we may stand in a folder that we could not enter
-                    os.chdir(self._folder)
-        for kind in range(16):  # RLIM_NLIMITS
-            resource.setrlimit(kind, resource.prlimit(self._pid, kind))
+        placement = super().placement(self._umask if umask is None else umask)
+        if self._folder and self._folder != os.readlink(b"/proc/self/cwd"):
+            placement.folder = os.fsdecode(self._folder)
+        for kind in range(_KINDS_OF_LIMIT):
+            bounds = resource.prlimit(self._pid, kind)
+            if bounds != resource.getrlimit(kind):
+                placement.limits[kind] = bounds
+        return placement
 
     def close(self) -> None:
         os.close(self._holder)
@@ -111,8 +122,8 @@ class SourcedConfig(Config):
         raise Failure(f"stopped while loading {self.path}", -number)
 
     def _end_bash(self) -> None:
-        from periodic_tools.core.killer import end_trees_now
-        from periodic_tools.core.tree import Tree
+        from periodic_tools.core.system.killer import end_trees_now
+        from periodic_tools.core.system.tree import Tree
 
         tree = Tree()
         tree.since = 0
@@ -137,7 +148,9 @@ class SourcedConfig(Config):
         for at in range(0, end, 3):
             name, key, value = map(os.fsdecode, fields[at : at + 3])
             self.variables.setdefault(name, {})[key] = value
-        self._umask, _, self._folder = fields[end + 3].removesuffix(b"\n").partition(b"\n")
+        umask, _, folder = fields[end + 3].removesuffix(b"\n").partition(b"\n")
+        self._umask = int(umask, 8)
+        self._folder = folder
         self.shell_state = fields[end + 4]
         exported = parse_environment(b"\0".join(fields[end + 5 :]))
         for own in (b"_", b"SHLVL"):  # bash sets these for itself
@@ -148,7 +161,13 @@ class SourcedConfig(Config):
         return True
 
 
-def _copy_if_needed(path: str) -> list[int]:
+def _own_umask() -> int:
+    umask = os.umask(0o077)
+    os.umask(umask)
+    return umask
+
+
+def _copy_if_needed(path: str) -> int | None:
     """A descriptor for bash to source instead, if the file is a pipe or starts with a BOM."""
     with attempt("read", path), open(path, "rb") as file:
         text = file.read(_LARGEST_CONFIG + 1)
@@ -165,9 +184,9 @@ def _copy_if_needed(path: str) -> list[int]:
         line = text.count(b"\n", 0, at) + 1
         raise Failure(f"{path}: line {line}: CRLF (Windows) line ends; fix them with: sed -i 's/\\r$//' {path}")
     if os.path.isfile(path) and not text.startswith(BOM_UTF8):
-        return []
+        return None
     if text.startswith(BOM_UTF8) and b"BASH_SOURCE" in text:
         raise Failure(f"{path}: line 1: it starts with a byte-order mark; save it as UTF-8 without a BOM")
-    copy = move_up(os.memfd_create("periodic.conf"))
+    copy = move_up(memory_file("periodic.conf"))
     errors.write_all(copy, text.removeprefix(BOM_UTF8))
-    return [copy]
+    return copy

@@ -1,83 +1,69 @@
-"""The log of one run. Parts write straight into it, so it is whole even if periodic dies."""
+"""The log of one tick: our own lines, and the parts' output between them."""
+
+from __future__ import annotations
 
 import fcntl
 import os
 import time
 
-from periodic_tools.core.errors import attempt, copy_range, printable, write_all
+from periodic_tools.core import files
+from periodic_tools.core.errors import attempt, cannot, printable, write_all
 
-_LONGEST_TAIL = 256 << 10
-_LARGEST_COPY = 4 << 20
-_FLAGS = os.O_RDWR | os.O_APPEND | os.O_CREAT | os.O_NOFOLLOW
+_SIDE_FILE = ".part-"
+APPENDING = os.O_RDWR | os.O_APPEND | os.O_CREAT
 
 
-class Log:
+class TickLog:
+    """It has no file until `open`, since a tick that finds the lock held leaves none."""
+
     def __init__(self, folder: str, stamp: str) -> None:
-        with attempt("create the folder", folder):
-            os.makedirs(folder, 0o700, exist_ok=True)
-        self.path, self.fd = _open_unshared(f"{folder}/periodic_{stamp}")
-        self.start = self.size()  # an earlier run in the same second comes before this
-        self._pending: list[str] = []
-        self._side_files = 0
-        self._copy = bytearray()  # of its beginning
+        self.path = ""
+        self.fd = -1
+        self.start = 0  # an earlier tick in the same second comes before this
+        self._folder = folder
+        self._stamp = stamp
+        self._notes: list[str] = []
+        self._mid_line = False
+
+    def open(self) -> None:
+        if not self.path:
+            files.make_folder(self._folder, 0o700)
+            self.path, self.fd = _open_unshared(f"{self._folder}/periodic_{self._stamp}")
+            self.start = self.size()
+            self._mid_line = self.read(max(0, self.start - 1), self.start) not in (b"", b"\n")
 
     def size(self) -> int:
-        return os.fstat(self.fd).st_size
+        return os.lseek(self.fd, 0, os.SEEK_END)
+
+    def read(self, start: int, end: int) -> bytes:
+        return os.pread(self.fd, max(0, end - start), start)
 
     def note(self, line: str) -> None:
-        self._pending.append(f"periodic: {printable(line)}\n")
+        """It waits for `flush`, so that a thousand skipped parts take one write."""
+        self._notes.append(f"periodic: {printable(line)}\n")
 
-    def flush(self, more: bytes = b"") -> int:
-        """Write the noted lines, starting on a line of their own. Returns the new size."""
-        data = os.fsencode("".join(self._pending)) + more
-        self._pending.clear()
-        with attempt("write", self.path):
-            size = self.size()
-            if data and size and os.pread(self.fd, 1, size - 1) != b"\n":
-                data = b"\n" + data
+    def flush(self) -> None:
+        if self._notes:
+            text = os.fsencode("".join(self._notes))
+            self._notes.clear()
+            self.append(b"\n" + text if self._mid_line else text)
+
+    def append(self, data: bytes) -> None:
+        try:
             write_all(self.fd, data)
-        return size + len(data)
-
-    def keep_copy(self, size: int) -> None:
-        """Before a part starts. Its `>/dev/stderr` would reopen the log, and so truncate it."""
-        self._copy += os.pread(self.fd, max(0, min(size, _LARGEST_COPY) - len(self._copy)), len(self._copy))
-
-    def restore(self) -> int | None:
-        """If the log was truncated: put back the copy, and return where the part's remaining output starts."""
-        if self.size() >= len(self._copy) and self._copy.startswith(os.pread(self.fd, min(64, len(self._copy)), 0)):
-            return None
-        path, fd = self.open_side_file()
-        with attempt("write", self.path):
-            copy_range(self.fd, 0, self.size(), fd)
-            os.ftruncate(self.fd, 0)
-            write_all(self.fd, bytes(self._copy))
-        self.note("the part truncated the log, losing its earlier output; write >&2, not >/dev/stderr")
-        start = self.flush()
-        self.absorb(path, fd)
-        return start
-
-    def open_side_file(self) -> tuple[str, int]:
-        """For output that must wait its turn. If periodic dies, it stays beside the log."""
-        self._side_files += 1
-        path = f"{self.path}.{os.getpid()}-{self._side_files}"
-        with attempt("open", path):
-            return path, os.open(path, _FLAGS, 0o600)
-
-    def absorb(self, path: str, fd: int) -> None:
-        with attempt("write", self.path):
-            copy_range(fd, 0, os.fstat(fd).st_size, self.fd)
-            os.unlink(path)
-            os.close(fd)
+        except OSError as error:
+            raise cannot("write", self.path, error) from error
+        self._mid_line = not data.endswith(b"\n")
 
     def close(self) -> None:
-        self.flush()
-        fcntl.flock(self.fd, fcntl.LOCK_UN)
+        if self.path:
+            self.flush()
+            fcntl.flock(self.fd, fcntl.LOCK_UN)  # a daemon's output may keep the file open
 
 
-def last_lines(fd: int, start: int, end: int, count: int) -> bytes:
-    start = max(start, end - _LONGEST_TAIL)
-    lines = os.pread(fd, max(0, end - start), start).splitlines()
-    return b"".join(line + b"\n" for line in lines[max(0, len(lines) - count) :])
+def side_file(log_path: str, id: str) -> str:
+    """Where the output of a part that runs beside others waits for its end."""
+    return f"{log_path}{_SIDE_FILE}{id}"
 
 
 def prune_logs(folder: str, days: int) -> None:
@@ -85,22 +71,26 @@ def prune_logs(folder: str, days: int) -> None:
     oldest = time.time() - days * 86400
     with attempt("delete old logs in", folder):
         for entry in os.scandir(folder):
-            stamp, suffix, side = entry.name.removeprefix("periodic_").partition(".log")
-            ours = entry.name.startswith("periodic_") and suffix and stamp.replace("_", "").isdigit()
-            if ours and (not side or ("-" in side and side[1:].replace("-", "", 1).isdigit())):
-                try:
-                    if entry.is_file(follow_symlinks=False) and entry.stat().st_mtime < oldest:
-                        os.unlink(entry)
-                except FileNotFoundError:  # another run deleted it first
-                    continue
+            try:
+                if _is_ours(entry.name) and entry.is_file(follow_symlinks=False) and entry.stat().st_mtime < oldest:
+                    files.remove_file(entry.path)
+            except FileNotFoundError:  # another run deleted it first
+                continue
+
+
+def _is_ours(name: str) -> bool:
+    stem = name.partition(_SIDE_FILE)[0]
+    stamp = stem.removeprefix("periodic_").removesuffix(".log")
+    return stem == f"periodic_{stamp}.log" and stamp.replace("_", "").isdigit()
 
 
 def _open_unshared(stem: str) -> tuple[str, int]:
     """Runs of other folders may start in the same second. Each gets a log to itself."""
-    path, number = f"{stem}.log", 1
+    path = f"{stem}.log"
+    number = 1
     while True:
         with attempt("open", path):
-            fd = os.open(path, _FLAGS, 0o600)
+            fd = files.open_file(path, APPENDING, 0o600)
             try:
                 fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
                 return path, fd

@@ -1,4 +1,4 @@
-"""periodic: run each script in some folders once a day, week or month, and resume after a failure."""
+"""periodic's command line."""
 
 from __future__ import annotations
 
@@ -8,37 +8,44 @@ import time
 
 from periodic_tools.core import cli
 from periodic_tools.core.calendar.period import frequency_named
-from periodic_tools.core.errors import Failure, warn
-from periodic_tools.core.loop import Loop
-from periodic_tools.core.names import xdg_folder
-from periodic_tools.core.process import caller_environment
-from periodic_tools.periodic.bridge import Config, SourcedConfig
-from periodic_tools.periodic.settings import Settings, absolute, default_paths
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from periodic_tools.periodic.plan import Plan
+from periodic_tools.core.errors import Failure
+from periodic_tools.core.system.loop import Loop
+from periodic_tools.core.system.spawn import caller_environment
+from periodic_tools.periodic.bridge import Config, SourcedConfig, ToldByBash
+from periodic_tools.periodic.locations import absolute, default_paths, find_config
 
 USAGE = """Run each script in some folders once per period, and resume after a failure.
 
 Usage:
-  periodic [options] [--force GLOB]... [--only GLOB]... [--mark-done GLOB]... [-a ARG]... [--] [SOURCE...]
+  periodic [options] [--force GLOB]... [--from GLOB]... [--only GLOB]...
+           [--mark-done GLOB]... [-a ARG]... [--] [SOURCE...]
 
 SOURCE is one config file, or folders written as DIR or DIR:FREQ. FREQ is hour,
-day (the default), week, month, quarter or year. Without a SOURCE, periodic.conf
-is sought beside this program, in ~/.config and in /etc.
+day (the default), week, month, quarter, year, an interval such as 6h, or a cron
+schedule. Without a SOURCE, periodic.conf is sought beside this program, in
+~/.config and in /etc.
 
 Options:
-  --status          Show each part's state. Exit 1 after a failure or missing folder.
-  -n, --dry-run     List what would run; with -v, also why other files would not.
-  --json            Print the status or the dry run as JSON.
   --force GLOB      Run matching parts even if they are done.
-  --only GLOB       Run only matching parts.
+  --from GLOB       Force a part and all that follow it in its folder.
+  --only GLOB       Run or show only matching parts.
   --mark-done GLOB  Record matching parts as done, and run nothing.
   -k, --keep-going  Run the later parts after a failure.
   -j, --jobs N      Run up to N parts that share a numeric prefix together.
+  --store URL       Keep locks, markers and history in PostgreSQL.
   -h, --help        Show this text.
   --version         Show the version.
+
+Looking, without running anything:
+  --status          Show each part's state. Exit 1 if something is wrong.
+  --check           Say in one line whether all is well. Exit 0, 2 or 3.
+  --history         List the recent runs, newest last.
+  --last N          List only this many runs.
+  --logs GLOB       Print the output of a part's last run.
+  --failed          Print that of its last failure instead.
+  --follow          Go on printing while the part runs.
+  -n, --dry-run     List what would run; with -v, also why other files would not.
+  --json            Print the status, the history or the dry run as JSON.
 
 As in run-parts:
   --test            Print the names of the parts that would run.
@@ -51,104 +58,111 @@ As in run-parts:
   --reverse         Run each folder in reverse order.
   --exit-on-error   Stop at the first failure. This is the default.
 """
-_REPORTS = ("--status", "--dry-run", "--test", "--list")
+_REPORTS = ("--status", "--check", "--history", "--logs", "--dry-run", "--test", "--list")
+_GOES_WITH = {
+    "--json": ("--status", "--history", "--dry-run"),
+    "--last": ("--history",),
+    "--failed": ("--logs",),
+    "--follow": ("--logs",),
+}
+_DATES = {b"PP_DATE": "%Y%m%d", b"PP_DATETIME": "%Y%m%d_%H%M%S", b"PERIODIC_DAY": "%a"}
 
 
 def main(argv: list[str]) -> int:
+    if _asks_for_check(argv):
+        from periodic_tools.core.history.check import or_unknown
+
+        return or_unknown(lambda: _main(argv))
+    try:
+        return _main(argv)
+    except ToldByBash:
+        return 1
+
+
+def _asks_for_check(argv: list[str]) -> bool:
+    """Even a command line that cannot be parsed must get a plugin's answer."""
+    earlier = ["", *argv]
+    return any(word == "--check" and earlier[position] not in ("-a", "--arg") for position, word in enumerate(argv))
+
+
+def _main(argv: list[str]) -> int:
     # An hourly tick has no options, and docopt would double its time.
     options = cli.parse(USAGE, argv) if any(word.startswith("-") for word in argv) else {"SOURCE": argv}
-    reports = [name for name in _REPORTS if options.get(name)]
-    if len(reports) > 1 or (options.get("--mark-done") and (reports or options["--force"] or options["--only"])):
-        raise Failure(
-            "give only one of --status, --dry-run, --test, --list and --mark-done (which takes no --force or --only)"
-        )
-    if options.get("--json") and reports not in (["--status"], ["--dry-run"]):
-        raise Failure("--json goes with --status or --dry-run")
-    now, loop = time.time(), Loop()
+    kind = _kind_of_report(options)
+    now = time.time()
+    loop = Loop()
     path, folders = _interpret(options["SOURCE"])
-    config = _start_config(path, now, loop, stdout=2 if reports else 1)
-    from periodic_tools.core.records import open_store  # these load while bash works
-    from periodic_tools.periodic.plan import Plan
-    from periodic_tools.periodic.tick import tick
+    config = _start_config(path, now, loop, stdout=2 if kind else 1)
+    from periodic_tools.periodic.settings import PeriodicSettings  # these load while bash works
+    from periodic_tools.periodic.tick import Tick
 
     if isinstance(config, SourcedConfig) and not config.load():
+        if kind == "--check":
+            raise Failure(f"{config.path} ends the run with exit 0")
         return 0
     try:
         _follow_zone(config)
-        settings = Settings(config, folders, options)
-        store = open_store(settings.store)
-        try:
-            plan = Plan(settings, store, now)
-            if not reports:
-                return tick(plan, loop)
-            plan.decide(record=False)
-            return _report(plan, reports[0], bool(options["--json"]))
-        finally:
-            store.close()
+        settings = PeriodicSettings(config, folders, options)
+        if not kind:
+            return Tick(settings, now, loop).run()
+        from periodic_tools.periodic.reports import report
+
+        return report(kind, settings, options, now)
     finally:
         config.close()
+
+
+def _kind_of_report(options: cli.Arguments) -> str | None:
+    """The option that asks for a report, if there is one."""
+    given = {name for name, value in options.items() if value not in (None, False, [])}
+    modes = [name for name in (*_REPORTS, "--mark-done") if name in given]
+    if len(modes) > 1:
+        raise Failure(f"give only one of {' and '.join(modes)}")
+    if "--mark-done" in given and given & {"--force", "--from", "--only"}:
+        raise Failure("--mark-done takes no --force, --from or --only")
+    for name, partners in _GOES_WITH.items():
+        if name in given and given.isdisjoint(partners):
+            raise Failure(f"{name} goes with {' or '.join(partners)}")
+    return next((name for name in _REPORTS if name in given), None)
 
 
 def _interpret(sources: list[str]) -> tuple[str | None, list[str]]:
     """The config's path, if there is one, and the folder operands."""
     if not sources:
-        own = xdg_folder("XDG_CONFIG_HOME", "~/.config")
-        places = [
-            f"{folder}/periodic.conf"
-            for folder in (os.path.dirname(sys.argv[0]) or ".", own, f"{own}/periodic", "/etc")
-        ]
-        found = next(filter(os.path.lexists, places), None)
-        if found is None and not os.environ.get("PERIODIC_DIRS"):
-            raise Failure(f"no config in {', '.join(places)}; name one, or a folder of scripts")
-        return found, []
+        return find_config(), []
     files = [source for source in sources if os.path.exists(source) and not os.path.isdir(source)]
     if len(sources) == 1 and (files or not (os.path.isdir(sources[0]) or ":" in sources[0])):
         return sources[0], []
     for source in sources:
         if not ("/" in source or ":" in source or os.path.exists(source)):
-            hint = f"DIR:{source}" if frequency_named(source) else f"--{source}" if f" --{source} " in USAGE else ""
-            raise Failure(f"there is no folder '{source}'" + f"; did you mean {hint}?" * bool(hint))
+            raise Failure(f"there is no folder '{source}'{_hint(source)}")
     if files:
         raise Failure(f"{files[0]} is not a folder; give one config, or only folders")
     return None, sources
 
 
+def _hint(word: str) -> str:
+    if frequency_named(word):
+        return f"; did you mean DIR:{word}?"
+    return f"; did you mean --{word}?" if f" --{word} " in USAGE else ""
+
+
 def _start_config(path: str | None, now: float, loop: Loop, stdout: int) -> Config:
     environment = caller_environment()
-    for name in ("LOGDIR", "TIMEDIR"):
-        variable = f"PERIODIC_{name}".encode()
-        environment[variable] = environment.get(variable) or os.fsencode(default_paths()[name])
+    for name in ("PERIODIC_LOGDIR", "PERIODIC_TIMEDIR"):
+        if not environment.get(name.encode()):
+            environment[name.encode()] = os.fsencode(default_paths()[name])
     if path is not None:
         return SourcedConfig(absolute(path, ""), sys.argv[0], environment, now, loop, stdout)
-    for variable, layout in ((b"PP_DATE", "%Y%m%d"), (b"PP_DATETIME", "%Y%m%d_%H%M%S"), (b"PERIODIC_DAY", "%a")):
+    for variable, layout in _DATES.items():
         environment[variable] = time.strftime(layout, time.localtime(now)).encode()
     return Config(environment)
 
 
 def _follow_zone(config: Config) -> None:
-    if (zone := config.environment.get(b"TZ")) is None:
-        os.environb.pop(b"TZ", None)
-    else:
-        os.environb[b"TZ"] = zone
+    for name in (b"TZ", b"TZDIR"):
+        if name in config.environment:
+            os.environb[name] = config.environment[name]
+        else:
+            os.environb.pop(name, None)
     time.tzset()
-
-
-def _report(plan: Plan, kind: str, as_json: bool) -> int:
-    if kind == "--status":
-        from periodic_tools.periodic.status import show_status
-
-        return show_status(plan, as_json)
-    listing = plan.listing
-    for folder in listing.missing:
-        warn(f"skip {folder.path}: the folder is missing")
-    due = [part for part in listing.files if not part.skip]
-    if as_json:
-        cli.emit_json([{"part": p.path, "due": not p.skip, "reason": p.skip} for p in listing.files + listing.others])
-    elif kind != "--dry-run":
-        cli.emit("".join(f"{p.folder.written}/{p.name}\n" for p in (due if kind == "--test" else listing.files)))
-    elif plan.settings.verbose:
-        files = listing.files + listing.others
-        cli.emit("".join(f"skip {p.path} ({p.skip})\n" if p.skip else f"run  {p.path}\n" for p in files))
-    else:
-        cli.emit("".join(f"{part.path}\n" for part in due))
-    return 0

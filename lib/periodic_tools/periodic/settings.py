@@ -4,76 +4,141 @@ from __future__ import annotations
 
 import os
 
+from periodic_tools.core.alerts.settings import ALERT_KEYS, AlertSettings, check_ping_url
 from periodic_tools.core.calendar.duration import parse_duration
-from periodic_tools.core.calendar.period import frequency_named, parse_frequency
 from periodic_tools.core.cli import whole_number, yes_or_no
 from periodic_tools.core.errors import Failure, warn
-from periodic_tools.core.names import xdg_folder
+from periodic_tools.core.jobs.spec import Rules
+from periodic_tools.core.store import store_url
+from periodic_tools.periodic.locations import Folder, absolute, base_folder, default_paths
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from periodic_tools.core.cli import Arguments
     from periodic_tools.periodic.bridge import Config
 
-ROOT_LOCKFILE = "/tmp/periodic.lock"
+# How far a failure reaches.
+STOPS_RUN = "run"
+STOPS_FOLDER = "folder"
+STOPS_NOTHING = "nothing"
+
+# Each sets one of the Rules: for all parts if it is plain, and by part if it is associative.
+_RULE_VARIABLES = {
+    "PERIODIC_TIMEOUT": "timeout",
+    "PERIODIC_TIMEOUTS": "timeout",
+    "PERIODIC_RETRIES": "retries",
+    "PERIODIC_RETRY_DELAY": "retry_delay",
+    "PERIODIC_OK_STATUS": "ok_status",
+    "PERIODIC_LATER_STATUS": "later_status",
+}
+_HOOK_VARIABLES = ("PERIODIC_ON_START", "PERIODIC_ON_SUCCESS", "PERIODIC_ON_FAILURE")
+_PLAIN = "0"  # bash gives a plain variable's value this key
 
 
-def default_paths() -> dict[str, str]:
-    if os.geteuid() == 0:
-        return {"LOGDIR": "/var/log/periodic", "TIMEDIR": "/var/lib/periodic/times", "LOCKFILE": ROOT_LOCKFILE}
-    state = xdg_folder("XDG_STATE_HOME", "~/.local/state") + "/periodic"
-    return {"LOGDIR": f"{state}/log", "TIMEDIR": f"{state}/times", "LOCKFILE": f"{state}/periodic.lock"}
-
-
-def absolute(path: str, base: str) -> str:
-    """Symlinks stay as they are named, since marker names come from these paths."""
-    joined = path if os.path.isabs(path) else os.path.join(base or os.getcwd(), path)
-    return os.path.realpath(joined) if ".." in joined.split("/") else "/" + os.path.normpath(joined).lstrip("/")
-
-
-class Folder:
-    def __init__(self, entry: str, base: str, is_operand: bool) -> None:
-        written, colon, suffix = entry.rpartition(":")
-        if not colon or "/" in suffix or (not frequency_named(suffix) and os.path.isdir(absolute(entry, base))):
-            written, suffix = entry, ""
-        if not written:
-            raise Failure(f"'{entry}' names no folder")
-        self.written, self.path = written, absolute(written, base)
-        try:
-            self.frequency = parse_frequency(suffix or "day").name
-        except Failure as failure:
-            raise Failure(f"{entry}: {failure}") from None
-        if is_operand and not suffix:
-            words = "".join(c if c.isalpha() else " " for c in os.path.basename(self.path)).split()
-            if (named := next(filter(None, map(frequency_named, words)), "day")) != "day":
-                raise Failure(f"{entry} would run daily; write {entry}:{named}, or {entry}:day if you mean that")
-
-
-class Settings:
+class PeriodicSettings:
     def __init__(self, config: Config, operands: list[str], options: Arguments) -> None:
         self.config = config
-        self._base = os.path.dirname(config.path) if config.path else ""
         self.from_operands = bool(operands)
-        self._asked = {f"PERIODIC_{name}" for name in ("DIRS", "MAILTO", "TIMEOUTS", "DAY")}
+        self._asked = {"PERIODIC_DAY"}
         try:
             self._read_places(operands)
-            self._read_behaviour()
+            self._read_running()
+            self._read_rules()
+            self._read_alerts()
         except Failure as failure:
             raise Failure(f"{config.path}: {failure}" if config.path else str(failure)) from None
-        regex = self._text("REGEX")
-        self.regex = options.get("--regex") or regex
+        self._read_options(options)
+        self._warn_of_typos()
+
+    def rules_for(self, *keys: str) -> Rules:
+        """`keys` are a part's name and path. What is set for a later one wins."""
+        rules = self._rules
+        for key in keys:
+            for variable, text in self.by_part.get(key, {}).items():
+                rules = rules.but()
+                rules.set(_RULE_VARIABLES[variable], text, f"{variable}[{key}]")
+        return rules
+
+    def _read_places(self, operands: list[str]) -> None:
+        listed = list(self._array("PERIODIC_DIRS").values())
+        entries = operands or listed
+        if not any(entries):
+            raise Failure('PERIODIC_DIRS is not set; list the folders, as in PERIODIC_DIRS=("/srv/daily.d:day")')
+        base = base_folder(self.config.path, entries)
+        folders = [Folder(entry, base, self.from_operands) for entry in entries]
+        self.folders = list({(folder.path, folder.frequency_name): folder for folder in folders}.values())
+        paths = {name: absolute(self._text(name) or default, base) for name, default in default_paths().items()}
+        self.logdir = paths["PERIODIC_LOGDIR"]
+        self.timedir = paths["PERIODIC_TIMEDIR"]
+        locks_by_folder = self.from_operands and not self._text("PERIODIC_LOCKFILE")
+        self.lockfile = None if locks_by_folder else paths["PERIODIC_LOCKFILE"]
+        metrics_file = self._text("PERIODIC_METRICS_FILE")
+        self.metrics_file = metrics_file and absolute(metrics_file, base)
+        self.log_days = self._number("PERIODIC_LOG_DAYS", 0, least=0)
+        self.name = self._text("PERIODIC_NAME")
+
+    def _read_running(self) -> None:
+        self.regex = self._text("PERIODIC_REGEX")
+        self.nice = _nice_level(self._text("PERIODIC_NICE").strip() or "20")
+        self.jobs = self._number("PERIODIC_JOBS", 1, least=1)
+        self.trace = yes_or_no(self._text("PERIODIC_TRACE"), "PERIODIC_TRACE")
+        self.not_before = _time_of_day(self._text("PERIODIC_NOT_BEFORE").strip() or "0:00")
+        self.failure_stops = _reach_of_failure(self._text("PERIODIC_KEEP_GOING"))
+
+    def _read_rules(self) -> None:
+        self._rules = Rules()
+        self.by_part: dict[str, dict[str, str]] = {}  # by name or path: the variables' texts
+        for variable, rule in _RULE_VARIABLES.items():
+            values = self._array(variable)
+            if "1" in values or (variable == "PERIODIC_TIMEOUTS" and values.get(_PLAIN)):
+                raise Failure(f"{variable} must be associative: declare -A {variable}=([10-db.sh]=VALUE)")
+            for key, text in values.items():
+                if text and key == _PLAIN:
+                    self._rules.set(rule, text, variable)
+                elif key != _PLAIN:
+                    self.by_part.setdefault(key, {})[variable] = text
+        for key in self.by_part:
+            self.rules_for(key)  # a bad value must stop us before any part runs
+
+    def _read_alerts(self) -> None:
+        self.alerts = AlertSettings()
+        for key in ALERT_KEYS:
+            variable = f"PERIODIC_{key.upper()}"
+            text = " ".join(self._array(variable).values())
+            if text:
+                self.alerts.set(key, text, variable)
+        self.pings: dict[Folder, str] = {}
+        for key, url in self._array("PERIODIC_PINGS").items():
+            if key == _PLAIN:
+                raise Failure("PERIODIC_PINGS must be associative: declare -A PERIODIC_PINGS=([daily.d]=URL)")
+            check_ping_url(url, f"PERIODIC_PINGS[{key}]")
+            folders = [folder for folder in self.folders if folder.is_called(key)]
+            if not folders and not self.from_operands:
+                raise Failure(f"PERIODIC_PINGS[{key}] names no folder of PERIODIC_DIRS")
+            self.pings.update(dict.fromkeys(folders, url))
+        self.hooks = [name for name in _HOOK_VARIABLES if self._text(name)]
+        self.hook_timeout = parse_duration(self._text("PERIODIC_HOOK_TIMEOUT") or "30", "PERIODIC_HOOK_TIMEOUT")
+        self.fail_tail = self._number("PERIODIC_FAIL_TAIL", 200, least=0)
+
+    def _read_options(self, options: Arguments) -> None:
+        configured_store = self._text("PERIODIC_STORE")
+        self.store = store_url(configured_store if options.get("--store") is None else options["--store"])
+        self.regex = options.get("--regex") or self.regex
         if options.get("--jobs") is not None:
             self.jobs = whole_number(options["--jobs"], "--jobs")
-        keep_going = yes_or_no(self._text("KEEP_GOING"), "PERIODIC_KEEP_GOING") or options.get("--keep-going")
-        self.keep_going = bool(keep_going and not options.get("--exit-on-error"))
+        if options.get("--exit-on-error"):
+            self.failure_stops = STOPS_RUN
+        elif options.get("--keep-going"):
+            self.failure_stops = STOPS_NOTHING
         self.part_arguments: list[str] = options.get("--arg", [])
-        self.reverse, self.report, self.verbose = (bool(options.get(n)) for n in ("--reverse", "--report", "--verbose"))
-        self.force, self.only, self.mark_done = (options.get(n, []) for n in ("--force", "--only", "--mark-done"))
-        umask = options.get("--umask")
-        if umask is not None and (umask.strip("01234567") or not umask or int(umask, 8) > 0o777):
-            raise Failure(f"--umask must be an octal mask such as 022, not '{umask}'")
-        self.umask = None if umask is None else int(umask, 8)
-        self._warn_of_typos()
+        self.reverse = bool(options.get("--reverse"))
+        self.report = bool(options.get("--report"))
+        self.verbose = bool(options.get("--verbose"))
+        self.force: list[str] = options.get("--force", [])
+        self.force_from: list[str] = options.get("--from", [])
+        self.only: list[str] = options.get("--only", [])
+        self.mark_done: list[str] = options.get("--mark-done", [])
+        self.umask = None if options.get("--umask") is None else _umask(options["--umask"])
 
     def _warn_of_typos(self) -> None:
         """A config may have variables of its own, so only a near miss is worth a word."""
@@ -83,41 +148,29 @@ class Settings:
             for meant in get_close_matches(name.upper(), self._asked, 1, 0.92):
                 warn(f"{name} is not a setting; did you mean {meant}?")
 
-    def _read_places(self, operands: list[str]) -> None:
-        entries = operands or list(self.config.variables.get("PERIODIC_DIRS", {}).values())
-        if not any(entries):
-            raise Failure('PERIODIC_DIRS is not set; list the folders, as in PERIODIC_DIRS=("/srv/daily.d:day")')
-        self.folders = [Folder(entry, self._base, self.from_operands) for entry in entries]
-        paths = {name: absolute(self._text(name) or default, self._base) for name, default in default_paths().items()}
-        self.logdir, self.timedir, self.lockfile = paths["LOGDIR"], paths["TIMEDIR"], paths["LOCKFILE"]
-        self.lockfile_is_default = not self._text("LOCKFILE")
-        self.metrics_file = self._text("METRICS_FILE") and absolute(self._text("METRICS_FILE"), self._base)
-        self.store, self.name = self._text("STORE") or None, self._text("NAME")
-        if self.store and not self.name:
-            raise Failure("PERIODIC_STORE needs PERIODIC_NAME: a name that all hosts give this config")
+    def _array(self, variable: str) -> dict[str, str]:
+        self._asked.add(variable)
+        return self.config.variables.get(variable, {})
 
-    def _read_behaviour(self) -> None:
-        nice = self._text("NICE").strip() or "20"
-        self.nice = whole_number(nice.lstrip("+-"), "PERIODIC_NICE", 0, 40) * (-1 if nice[0] == "-" else 1)
-        self.mailto = " ".join(self.config.variables.get("PERIODIC_MAILTO", {}).values()).strip()
-        self.fail_tail = whole_number(self._text("FAIL_TAIL") or "200", "PERIODIC_FAIL_TAIL", 0)
-        self.jobs = whole_number(self._text("JOBS") or "1", "PERIODIC_JOBS")
-        self.log_days = whole_number(self._text("LOG_DAYS") or "0", "PERIODIC_LOG_DAYS", 0)
-        self.trace = yes_or_no(self._text("TRACE"), "PERIODIC_TRACE")
-        self.timeout = parse_duration(self._text("TIMEOUT") or "0", "PERIODIC_TIMEOUT")
-        self.hook_timeout = parse_duration(self._text("HOOK_TIMEOUT") or "30", "PERIODIC_HOOK_TIMEOUT")
-        self.hooks = {event: code for event in ("START", "SUCCESS", "FAILURE") if (code := self._text(f"ON_{event}"))}
-        self.timeouts = {
-            name: parse_duration(text, f"PERIODIC_TIMEOUTS[{name}]")
-            for name, text in self.config.variables.get("PERIODIC_TIMEOUTS", {}).items()
-        }
-        if "0" in self.timeouts:
-            raise Failure("PERIODIC_TIMEOUTS must be associative: declare -A PERIODIC_TIMEOUTS=([10-db.sh]=2h)")
-        self.not_before = _time_of_day(self._text("NOT_BEFORE").strip() or "0:00")
+    def _text(self, variable: str) -> str:
+        return self._array(variable).get(_PLAIN, "")
 
-    def _text(self, name: str) -> str:
-        self._asked.add(f"PERIODIC_{name}")
-        return self.config.variables.get(f"PERIODIC_{name}", {}).get("0", "")
+    def _number(self, variable: str, default: int, least: int) -> int:
+        return whole_number(self._text(variable) or str(default), variable, least)
+
+
+def _nice_level(text: str) -> int:
+    steps = whole_number(text.lstrip("+-"), "PERIODIC_NICE", 0, 40)
+    return -steps if text.startswith("-") else steps
+
+
+def _reach_of_failure(text: str) -> str:
+    if text.strip().lower() == "folder":
+        return STOPS_FOLDER
+    try:
+        return STOPS_NOTHING if yes_or_no(text, "") else STOPS_RUN
+    except Failure:
+        raise Failure(f"PERIODIC_KEEP_GOING must be yes, no or folder, not '{text}'") from None
 
 
 def _time_of_day(text: str) -> tuple[int, int]:
@@ -126,3 +179,9 @@ def _time_of_day(text: str) -> tuple[int, int]:
         return whole_number(hour, "", 0, 23), whole_number(minute, "", 0, 59)
     except Failure:
         raise Failure(f"PERIODIC_NOT_BEFORE must be a time of day such as 03:00, not '{text}'") from None
+
+
+def _umask(text: str) -> int:
+    if not text or text.strip("01234567") or int(text, 8) > 0o777:
+        raise Failure(f"--umask must be an octal mask such as 022, not '{text}'")
+    return int(text, 8)

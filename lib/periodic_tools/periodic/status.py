@@ -1,4 +1,4 @@
-"""periodic --status: did it run, what failed, what comes next."""
+"""--status and --check: did it run, what failed, what comes next."""
 
 from __future__ import annotations
 
@@ -6,135 +6,130 @@ import os
 import time
 
 from periodic_tools.core.calendar.duration import format_duration
-from periodic_tools.core.calendar.period import iso_time, next_period_start
+from periodic_tools.core.calendar.period import iso_time
 from periodic_tools.core.cli import emit, emit_json
 from periodic_tools.core.errors import printable
+from periodic_tools.core.history.check import report_check
+from periodic_tools.core.history.entries import HOST, RUNNING
+from periodic_tools.core.jobs.result import FAILED, LATER
+from periodic_tools.core.jobs.tail import last_lines
 from periodic_tools.core.terminal import format_table, paint, short_time
-from periodic_tools.periodic.history import FAILED, HOST, KEPT, MARKED, STARTED, SUCCEEDED, History, Record
-from periodic_tools.periodic.log import last_lines
+from periodic_tools.periodic.parts import BROKEN_LINK
 from periodic_tools.periodic.screen import indent_output
+from periodic_tools.periodic.survey import ALARMING_STATES, BLOCKED, DISABLED, DONE, OVERDUE, survey
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from periodic_tools.periodic.parts import Part
+    from periodic_tools.core.history.entries import Entry
     from periodic_tools.periodic.plan import Plan
+    from periodic_tools.periodic.survey import PartStanding
 
-_COLOURS = {"done": "green", "running": "yellow", "failed": "red", "blocked": "red"}
+_COLOURS = {DONE: "green", RUNNING: "yellow", LATER: "yellow", FAILED: "red", OVERDUE: "red", BLOCKED: "red"}
 _TAIL_LINES = 10
-
-
-class Row:
-    def __init__(self, part: Part, history: History, plan: Plan) -> None:
-        self.part, self.strip, self.last = part, history.strip, history.last()
-        self.state = "done" if part.done else "due"
-        self.next_due = plan.now
-        self.last_success: float | None = None
-        if success := self.last if self.last and self.last.kind == SUCCEEDED else history.last(SUCCEEDED + MARKED):
-            self.last_success = success.start + success.duration
-        elif part.done_keys and not plan.settings.store:
-            self.last_success = os.path.getmtime(part.marker)
-        if self.last and self.last.kind == STARTED:
-            self._settle_unfinished(self.last, plan)
-        elif self.last and self.last.kind == FAILED:
-            self.state = "failed"
-
-    def _settle_unfinished(self, started: Record, plan: Plan) -> None:
-        if plan.store.holders(plan.ledger.part_lock(self.part)) is not None:
-            self.state, started.duration = "running", max(0, plan.now - started.start)
-            return
-        # It may have ended since we read its history and marker.
-        self.last = History(plan.store.notes([plan.ledger.history(self.part)])[0]).last() or started
-        if plan.store.is_done(self.part.marker, self.part.key) or self.last.kind == SUCCEEDED:
-            self.state = "done"
-            return
-        if self.last.kind == STARTED:
-            self.last.status, self.last.reason, self.last.last = 1, "periodic died while it ran", -1
-        self.state, self.strip = "failed", (self.strip + FAILED)[-KEPT:]
-
-    def tail(self) -> list[bytes]:
-        if not self.last or self.last.host != HOST:
-            return []
-        try:
-            with open(self.last.log, "rb") as log:
-                end = self.last.last if self.last.last >= 0 else log.seek(0, os.SEEK_END)
-                return last_lines(log.fileno(), self.last.first, end, _TAIL_LINES).splitlines()
-        except OSError:  # pruned, or not ours to read
-            return []
-
-
-def survey(plan: Plan) -> list[Row]:
-    notes = plan.store.notes([plan.ledger.history(part) for part in plan.parts])
-    rows = [Row(part, History(note), plan) for part, note in zip(plan.parts, notes, strict=True)]
-    frequencies = {folder.frequency for folder in plan.settings.folders}
-    next_starts = {each: _not_before(plan, each, next_period_start(each, plan.now)) for each in frequencies}
-    blocked = False
-    for row in rows:
-        if row.state == "done":
-            row.next_due = next_starts[row.part.folder.frequency]
-        elif row.state != "running" and plan.is_held_back(row.part):
-            row.next_due = _not_before(plan, row.part.folder.frequency, plan.now)
-        if row.state == "due" and blocked:
-            row.state = "blocked"
-        blocked |= row.state == "failed" and not plan.settings.keep_going
-    return rows
+_LONGEST_TAIL = 256 << 10
 
 
 def show_status(plan: Plan, as_json: bool) -> int:
-    rows = survey(plan)
-    missing = [folder.path for folder in plan.listing.missing]
+    standings = _chosen_standings(plan)
+    inventory = plan.inventory
+    missing = [folder.path for folder in inventory.missing]
+    shown = {standing.part for standing in standings}
+    idle = [file for file in inventory.disabled if file not in shown and plan.is_chosen(file)]
+    idle += [file for file in inventory.files if file.skip == BROKEN_LINK] + inventory.passed_over()
     if as_json:
-        emit_json({"parts": [_as_json(row) for row in rows], "missing_folders": missing})
+        emit_json(
+            {
+                "parts": [_as_json(standing, plan) for standing in standings],
+                "missing_folders": missing,
+                "passed_over": [{"part": file.path, "reason": file.skip} for file in idle],
+            }
+        )
     else:
-        emit(_table(rows, plan.now) + "".join(map(_explain_failure, rows)))
-        for path in missing:
-            emit(f"\n{paint('missing', 'red')}: the folder {printable(path)}\n")
-        for file in plan.listing.files + plan.listing.passed_over():
-            if not file.marker:
-                emit(f"{printable(file.path)} does not run: {file.skip}\n")
-    return int(bool(missing) or any(row.state == "failed" for row in rows))
+        emit(_table(standings, plan) + "".join(map(_explain_failure, standings)))
+        emit("".join(f"\n{paint('missing', 'red')}: the folder {printable(path)}\n" for path in missing))
+        emit("".join(f"{printable(file.path)} does not run: {file.skip}\n" for file in idle))
+    return 1 if missing or any(standing.state in ALARMING_STATES for standing in standings) else 0
 
 
-def _not_before(plan: Plan, frequency: str, moment: float) -> float:
-    if frequency == "hour":
+def show_check(plan: Plan) -> int:
+    standings = [standing for standing in _chosen_standings(plan) if standing.state != DISABLED]
+    problems = {state: [each.part.as_written for each in standings if each.state == state] for state in ALARMING_STATES}
+    problems["missing"] = [folder.path for folder in plan.inventory.missing]
+    return report_check(len(standings), "part", problems)
+
+
+def _chosen_standings(plan: Plan) -> list[PartStanding]:
+    files = [file for file in plan.inventory.files if file.skip != BROKEN_LINK]
+    return [standing for standing in survey(plan, files) if plan.is_chosen(standing.part)]
+
+
+def _next_due(standing: PartStanding, plan: Plan) -> float | None:
+    part = standing.part
+    if standing.state == DISABLED:
+        return None
+    if standing.state == DONE:
+        moment = plan.periods(part.folder).next_start
+    elif part.held_back and standing.state != RUNNING:
+        moment = plan.now
+    else:
+        return plan.now
+    if not (any(plan.settings.not_before) and part.folder.frequency.follows_days):
         return moment
     return max(moment, time.mktime((*time.localtime(moment)[:3], *plan.settings.not_before, 0, 0, 0, -1)))
 
 
-def _table(rows: list[Row], now: float) -> str:
+def _table(standings: list[PartStanding], plan: Plan) -> str:
+    now = plan.now
     table = [["PART", "STATE", "LAST OK", "TOOK", "NEXT DUE", "HISTORY"]]
     folder = None
-    for row in rows:
-        if row.part.folder is not folder:
-            folder = row.part.folder
-            table.append([f"{folder.path}:{folder.frequency}"])
-        last_ok = short_time(row.last_success, now) if row.last_success else "never"
-        took = format_duration(row.last.duration) if row.last and row.last.duration else "-"
-        next_due = "now" if row.next_due <= now else short_time(row.next_due, now)
-        table.append([f"  {row.part.name}", row.state, last_ok, took, next_due, row.strip])
+    for standing in standings:
+        if standing.part.folder is not folder:
+            folder = standing.part.folder
+            table.append([f"{folder.path}:{folder.frequency.label}"])
+        last_ok = short_time(standing.last_success, now) if standing.last_success else "never"
+        took = format_duration(standing.last.duration) if standing.last and standing.last.duration else "-"
+        moment = _next_due(standing, plan)
+        next_due = "-" if moment is None else "now" if moment <= now else short_time(moment, now)
+        table.append([f"  {standing.part.name}", standing.state, last_ok, took, next_due, standing.strip])
     return format_table(table, _COLOURS)
 
 
-def _explain_failure(row: Row) -> str:
-    if row.state != "failed" or not row.last:
+def _explain_failure(standing: PartStanding) -> str:
+    last = standing.last
+    if standing.state != FAILED or not last:
         return ""
-    heading = f"{printable(row.part.name)} failed on {short_time(row.last.start, time.time())} ({row.last.reason})"
-    place = "" if row.last.host == HOST else f" on {row.last.host}"
-    return f"\n{paint(heading, 'red')}\n{indent_output(row.tail())}log: {row.last.log}{place}\n"
+    heading = f"{printable(standing.part.name)} failed on {short_time(last.start, time.time())} ({last.reason})"
+    place = "" if last.host == HOST else f" on {last.host}"
+    return f"\n{paint(heading, 'red')}\n{indent_output(_tail(last))}log: {last.log}{place}\n"
 
 
-def _as_json(row: Row) -> dict[str, object]:
-    last, failed = row.last, row.state == "failed"
+def _tail(entry: Entry) -> list[bytes]:
+    if entry.host != HOST:
+        return []
+    try:
+        with open(entry.log, "rb") as log:
+            end = entry.last if entry.last >= 0 else log.seek(0, os.SEEK_END)
+            start = max(entry.first, end - _LONGEST_TAIL)
+            return last_lines(os.pread(log.fileno(), max(0, end - start), start), _TAIL_LINES)
+    except OSError:  # pruned, or not ours to read
+        return []
+
+
+def _as_json(standing: PartStanding, plan: Plan) -> dict[str, object]:
+    last = standing.last
+    failure = last if standing.state == FAILED else None
+    next_due = _next_due(standing, plan)
     return {
-        "part": row.part.path,
-        "frequency": row.part.folder.frequency,
-        "state": row.state,
-        "last_success": row.last_success and iso_time(row.last_success),
+        "part": standing.part.path,
+        "frequency": standing.part.folder.frequency.label,
+        "state": standing.state,
+        "last_success": standing.last_success and iso_time(standing.last_success),
         "duration": last and last.duration,
-        "status": last.status if last and row.state != "running" else None,
-        "next_due": iso_time(row.next_due),
-        "history": row.strip,
+        "status": last and last.status,
+        "next_due": next_due and iso_time(next_due),
+        "history": standing.strip,
         "log": last and last.log,
         "host": last and last.host,
-        "reason": last.reason if last and failed else None,
-        "tail": [line.decode(errors="replace") for line in row.tail()] if failed else [],
+        "reason": failure and failure.reason,
+        "tail": [line.decode(errors="replace") for line in _tail(failure)] if failure else [],
     }

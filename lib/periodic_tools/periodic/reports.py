@@ -1,0 +1,65 @@
+"""The calls of periodic that change nothing."""
+
+from __future__ import annotations
+
+from periodic_tools.core.cli import emit, emit_json, whole_number
+from periodic_tools.core.errors import warn
+from periodic_tools.core.store import open_store
+from periodic_tools.periodic.plan import Plan
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from periodic_tools.core.cli import Arguments
+    from periodic_tools.periodic.settings import PeriodicSettings
+
+
+def report(kind: str, settings: PeriodicSettings, options: Arguments, now: float) -> int:
+    """`kind` is the option that asks for it."""
+    if settings.alerts.notify and kind in ("--dry-run", "--check"):
+        from periodic_tools.core.alerts.channels import verify_notify_urls
+
+        verify_notify_urls(settings.alerts.notify, "PERIODIC_NOTIFY")
+    store = open_store(settings.store)
+    try:
+        plan = Plan(settings, store, now)
+        plan.decide(record=False)
+        return _show(kind, plan, options)
+    finally:
+        store.close()
+
+
+def _show(kind: str, plan: Plan, options: Arguments) -> int:
+    if kind in ("--status", "--check"):
+        from periodic_tools.periodic.status import show_check, show_status
+
+        return show_check(plan) if kind == "--check" else show_status(plan, options["--json"])
+    if kind in ("--history", "--logs"):
+        from periodic_tools.core.history.listing import USUAL_ROWS
+        from periodic_tools.periodic.past import list_runs, show_logs
+
+        if kind == "--logs":
+            return show_logs(plan, options["--logs"], options["--failed"], options["--follow"])
+        most = USUAL_ROWS if options["--last"] is None else whole_number(options["--last"], "--last")
+        return list_runs(plan, most, options["--json"])
+    _list_files(kind, plan, options["--json"])
+    return 0
+
+
+def _list_files(kind: str, plan: Plan, as_json: bool) -> None:
+    inventory = plan.inventory
+    everything = inventory.files + inventory.others
+    due = [part for part in plan.parts if not part.skip]
+    for folder in inventory.missing:
+        warn(f"skip {folder.path}: the folder is missing")
+    if kind == "--list":
+        emit("".join(f"{file.as_written}\n" for file in inventory.files))
+    elif kind == "--test":
+        for file in [] if plan.settings.regex else inventory.passed_over():
+            warn(f"skip {file.as_written}: {file.skip}")
+        emit("".join(f"{part.as_written}\n" for part in due))
+    elif as_json:
+        emit_json([{"part": file.path, "due": not file.skip, "reason": file.skip} for file in everything])
+    elif plan.settings.verbose:
+        emit("".join(f"skip {f.path} ({f.skip})\n" if f.skip else f"run  {f.path}\n" for f in everything))
+    else:
+        emit("".join(f"{part.path}\n" for part in due))
