@@ -315,12 +315,116 @@ marker() { echo "times/per${2:-day}.${T//\//_}_${1//\//_}"; }
 	shows "  disk is full"
 }
 
-@test "a part that truncates the log does not erase the parts before it" {
+@test "/dev/stderr truncates nothing, and the log keeps the order of the two streams" {
 	part d/a.sh 'echo from a'
-	part d/b.sh 'echo oops >/dev/stderr; false'
+	part d/b.sh 'echo first; echo oops >/dev/stderr; echo last; false'
 	run -1 periodic conf
 	has "$(cat log/*)" $'from a\n'"periodic: ok $T/d/a.sh"
-	same "$(tail -n 1 log/*)" oops
+	has "$(cat log/*)" $'first\noops\nlast\n'"periodic: FAIL $T/d/b.sh"
+}
+
+@test "a daemon's output reaches the log after the run, and nothing stays when it has gone" {
+	part d/a.sh "($HOLD; echo from the daemon) &"
+	part d/b.sh 'echo from b'
+	quietly 0 periodic conf
+	touch go
+	eventually no_survivors
+	same "$(grep -h ^from log/*)" $'from b\nfrom the daemon'
+}
+
+@test "after kill -9, parallel parts' output joins the log, and --logs finds it" {
+	part d/10-a.sh "echo a1; $HOLD; echo a2"
+	part d/10-b.sh "echo b1; $HOLD; echo b2"
+	start periodic -j2 conf
+	ready 2
+	eventually grep -rqx a1 log
+	eventually grep -rqx b1 log
+	kill -9 "$pid"
+	touch go
+	eventually no_survivors
+	same "$(words <(grep -hx '[ab].' log/* | sort)) $(ls log | wc -l)" "a1 a2 b1 b2 1"
+	has "$(periodic --logs 10-a.sh --failed conf)" a2
+}
+
+@test "a full log fails the part and stops even --keep-going, and the mail still has the output" {
+	need_namespaces -rm
+	fake_mail
+	part d/a.sh 'seq 100000'
+	part d/b.sh
+	mkdir log
+	PERIODIC_MAILTO=root refuses 1 "No space left" unshare -rm sh -c 'mount -t tmpfs -o size=64k none log && periodic -k conf'
+	same "$(cat ran)$(ls times)" a
+	grep -qx 100000 mail.body
+}
+
+@test "the umask reaches the parts alone" {
+	umask 022
+	part d/a.sh 'umask >>seen'
+	periodic -u 000 conf
+	same "$(stat -c %a times/per*)" 644
+	echo 'umask 077; PERIODIC_METRICS_FILE=metrics' >>conf
+	periodic --force a.sh conf
+	same "$(words seen) $(stat -c %a metrics)" "0000 0077 644"
+}
+
+@test "with few descriptors, fewer parts run at once" {
+	for number in {1..40}; do script "d/10-$number.sh" 'sleep 0.05'; done
+	quietly 0 bash -c 'ulimit -n 80; periodic -j 400 --report conf'
+	same "$(ls times | wc -l)" 40
+}
+
+@test "a config is the same through a link to it or to its folder" {
+	part real/d/a.sh
+	cp conf real/conf
+	ln -s real current
+	mkdir etc
+	ln -s ../real/conf etc/conf
+	for config in current/conf real/conf etc/conf current/conf; do quietly 0 periodic $config; done
+	same "$(words ran)" a
+	part etc/d/own.sh
+	quietly 0 periodic etc/conf
+	same "$(words ran)" "a own"
+}
+
+@test "a folder's period may be an interval or a schedule" {
+	part d/a.sh 'echo "$PP_PERIOD" >>periods'
+	part e/b.sh
+	echo "PERIODIC_DIRS=(d:6h 'e:*/30 8 * * mon-fri')" >conf
+	for when in 05:59 06:00 08:01 08:29 08:30; do at "2027-01-04 $when" periodic conf; done
+	same "$(words ran) $(sort -u periods | wc -l)" "a b a b b 2"
+	has "$(at '2027-01-04 09:00' periodic --status conf)" "$T/e:*/30 8 * * mon-fri"
+}
+
+@test "an unknown zone is refused, from the caller or the config" {
+	part d/a.sh
+	TZ=Europe/Berlim refuses 1 "unknown time zone" periodic d
+	echo 'export TZ=Europe/Berlim' >>conf
+	refuses 1 "unknown time zone" periodic conf
+	[ ! -e ran ]
+}
+
+@test "--report into a closed or full output fails no part" {
+	part d/a.sh 'echo words'
+	part d/b.sh 'echo more'
+	refuses 0 "No space left" sh -c 'periodic --report conf >/dev/full'
+	rm times/per*
+	quietly 0 python3 -c 'import os; r, w = os.pipe(); os.close(r); os.dup2(w, 1); os.execlp("periodic", "periodic", "--report", "conf")'
+	same "$(words ran) $(ls times | wc -l)" "a b a b 2"
+}
+
+@test "--report records a part only once it is read, and TERM ends the wait" {
+	part d/a.sh "seq 100000; echo \$\$ >ready"
+	part d/b.sh
+	mkfifo pipe
+	exec 7<>pipe
+	start periodic --report conf >pipe 2>err
+	ready
+	eventually is_gone "$(cat ready)"
+	same "$(ls times)" ""
+	kill "$pid"
+	exits 143
+	same "$(cat ran)" a
+	grep -qx 100000 log/*
 }
 
 @test "TERM while the config loads ends its commands too" {

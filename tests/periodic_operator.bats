@@ -122,12 +122,13 @@ skip notes (its name does not count)"
 }
 
 @test "agrees with run-parts" {
-	for name in 10-a 20_b Z x.y 'old~'; do script "d/$name" 'echo "${0##*/}" "$@" "$(umask)"'; done
+	for name in 10-a 20_b Z x.dpkg-old 'old~'; do script "d/$name" 'echo "${0##*/}" "$@" "$(umask)"'; done
 	script d/30-quiet true
 	script d/40-stderr 'echo complaint >&2'
 	touch d/not-executable
-	for options in --test --list '--list --reverse' '--test --regex=^[[:digit:]]+-|y$' '--report -u 027 -a one --arg=two'; do
-		run-parts $options d >theirs 2>theirs.err && periodic $options d >ours 2>ours.err
+	for options in --test --list '--list --reverse' '--test --regex=^[[:digit:]]+-|d$' '--report -u 027 -a one --arg=two'; do
+		run-parts $options d >theirs 2>theirs.err
+		periodic $options d >ours 2>ours.err
 		diff theirs ours
 		diff theirs.err ours.err
 	done
@@ -255,4 +256,102 @@ skip notes (its name does not count)"
 	echo 'declare -A PERIODIC_TIMEOUTS=([z.sh]=1)' >>conf
 	refuses 0 "names no part" periodic -n conf
 	[ ! -e ran ]
+}
+
+@test "PERIODIC_NOT_BEFORE never lets a part start before an earlier one that is due" {
+	echo 'PERIODIC_NOT_BEFORE=03:00' >>conf
+	part d/10-dump.sh
+	part d/20-upload.sh '[ ! -e broken ]'
+	at '2027-01-01 03:00' periodic conf
+	touch broken
+	run -1 at '2027-01-02 03:00' periodic conf
+	rm broken ran
+	quietly 0 at '2027-01-03 00:00' periodic conf
+	[ ! -e ran ]
+	quietly 0 at '2027-01-03 03:00' periodic conf
+	same "$(words ran)" "10-dump 20-upload"
+}
+
+@test "--from forces the rest of a folder, and the next tick resumes all of it" {
+	echo 'PERIODIC_DIRS=(d e)' >conf
+	for name in d/a d/c e/z; do part $name.sh; done
+	part d/b.sh '[ ! -e broken ]'
+	periodic conf
+	rm ran
+	quietly 0 periodic --from 'b*' conf
+	touch broken
+	run -1 periodic --from b.sh conf
+	rm broken
+	periodic conf
+	same "$(words ran)" "b c b b c"
+	refuses 1 "--from 'y*' matches no part" periodic --from 'y*' conf
+}
+
+@test "PERIODIC_KEEP_GOING=folder stops a folder at its failure, and goes on to the next" {
+	echo 'PERIODIC_DIRS=(d e) PERIODIC_KEEP_GOING=Folder' >conf
+	part d/a.sh false
+	part d/b.sh
+	part e/c.sh
+	refuses 1 "FAIL $T/d/a.sh" periodic conf
+	part e/d.sh
+	same "$(words ran): $(field state)" "a c: failed blocked done due"
+	PERIODIC_KEEP_GOING=maybe refuses 1 "must be yes, no or folder" periodic d
+}
+
+@test "statuses and retries are set for all parts, or by part" {
+	part d/a.sh 'exit 24'
+	part d/b.sh 'echo "try $PP_ATTEMPT"; [ "$PP_ATTEMPT" = 3 ] || exit 3'
+	part d/c.sh 'exit 24'
+	cat >>conf <<-EOF
+		PERIODIC_OK_STATUS=1,24 PERIODIC_RETRY_DELAY=10ms
+		declare -A PERIODIC_OK_STATUS+=([$T/d/c.sh]=2) PERIODIC_RETRIES=([b.sh]=2)
+	EOF
+	refuses 1 "FAIL $T/d/c.sh (exit status 24)" periodic conf
+	same "$(words ran): $(field history)" "a b b b c: + + x"
+	has "$(periodic --logs b.sh conf)" $'try 2\n'"periodic: retry $T/d/b.sh (exit status 3; attempt 3 in 20ms)"$'\ntry 3'
+	echo 'PERIODIC_RETRIES[a.sh]=many' >>conf
+	refuses 1 "PERIODIC_RETRIES[a.sh] must be a whole number" periodic conf
+	echo 'PERIODIC_DIRS=(d) PERIODIC_OK_STATUS=(1 24)' >conf
+	refuses 1 "PERIODIC_OK_STATUS must be associative" periodic conf
+}
+
+@test "a part that says later is silent, and the parts after it wait" {
+	echo 'PERIODIC_DIRS=(d e) PERIODIC_LATER_STATUS=75' >conf
+	part d/a.sh 'exit "$(cat code)"'
+	part d/b.sh
+	part e/c.sh
+	echo 75 >code
+	quietly 0 periodic conf
+	quietly 0 periodic --check conf
+	same "$(words ran): $(field state)" "a: later due due"
+	quietly 0 periodic -k conf
+	same "$(words ran)" "a a c"
+	echo 1 >code
+	run -1 periodic conf
+	echo 75 >code
+	quietly 0 periodic conf
+	same "$(field state)" "failed blocked done"
+}
+
+@test "--regex knows GNU's word anchors" {
+	for name in a-ok broke okay; do part d/$name; done
+	same "$(periodic --test --regex '\<ok\>' d)" d/a-ok
+}
+
+@test "a program whose name does not count is named by --status, --test and the log" {
+	for name in a.sh backup.py a.sh~ a.sh.dpkg-old; do part d/$name; done
+	refuses 0 "d/backup.py: its name does not count" periodic --test d
+	quietly 0 periodic conf
+	same "$(grep -h 'does not count' log/*)" "periodic: skip $T/d/backup.py (its name does not count)"
+	has "$(periodic --status conf)" "$T/d/backup.py does not run: its name does not count"
+	same "$(periodic --status --json conf | json 'len(d["passed_over"])')" 1
+}
+
+@test "a failed --force of a part that has a marker and no history still writes metrics" {
+	part d/a.sh '[ ! -e broken ]'
+	periodic conf
+	rm times/.periodic/history/*
+	touch broken
+	PERIODIC_METRICS_FILE=metrics refuses 1 "FAIL $T/d/a.sh" periodic --force a.sh conf
+	has "$(cat metrics)" "a.sh\"} 1.0"
 }

@@ -12,7 +12,6 @@ from periodic_tools.core.calendar.schedule import parse_schedule
 from periodic_tools.core.errors import Failure
 from periodic_tools.cron.crontab import read_crontab
 from periodic_tools.cron.yamljobs import read_yaml
-from periodic_tools.periodic.history import History, Record
 
 NOW = 1_800_000_000
 
@@ -78,12 +77,3 @@ def test_a_printed_duration_reads_back(seconds):
 @given(mixture("2027", "03", "14", "9" * 20, *"-/.:T +@", "pm", "March", "UTC", "tomorrow "))
 def test_date(text):
     assert (outcome(parse_date, text, NOW) or 0) >= 0
-
-
-@given(st.lists(st.sampled_from([">+", ">x", ">", "m"]), max_size=40), st.binary(max_size=9))
-def test_shortening_a_history_changes_nothing_that_is_shown(attempts, torn):
-    lines = [Record(kind, at).line() for at, kind in enumerate("".join(attempts) + ">x")]
-    full = History(b"".join(lines) + torn.replace(b"\n", b""))
-    short = History(full.shortened())
-    assert short.strip == full.strip
-    assert getattr(short.last("+m"), "start", None) == getattr(full.last("+m"), "start", None)

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import os
-
 from periodic_tools.core.alerts.settings import ALERT_KEYS, AlertSettings, check_ping_url
 from periodic_tools.core.calendar.duration import parse_duration
 from periodic_tools.core.cli import whole_number, yes_or_no

@@ -68,7 +68,7 @@ def _next_due(standing: PartStanding, plan: Plan) -> float | None:
     if standing.state == DISABLED:
         return None
     if standing.state == DONE:
-        moment = plan.periods(part.folder).next_start
+        moment: float = plan.periods(part.folder).next_start
     elif part.held_back and standing.state != RUNNING:
         moment = plan.now
     else:
