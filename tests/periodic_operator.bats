@@ -116,8 +116,8 @@ skip notes (its name does not count)"
 	start periodic one
 	ready
 	quietly 0 periodic two
-	quietly 75 periodic one
-	for source in link one:week three; do refuses 75 "pid $pid" periodic $source; done
+	for source in one link; do quietly 75 periodic $source; done
+	for source in one:week three; do refuses 75 "pid $pid" periodic $source; done
 	same "$(words ran)" "a b"
 }
 

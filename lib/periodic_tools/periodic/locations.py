@@ -8,6 +8,7 @@ import sys
 from periodic_tools.core.calendar.period import frequency_named, parse_frequency
 from periodic_tools.core.errors import Failure
 from periodic_tools.core.names import xdg_folder
+from periodic_tools.core.store.part_names import ROOT_LOCKFILE
 
 
 class Folder:
@@ -83,7 +84,7 @@ def default_paths() -> dict[str, str]:
         return {
             "PERIODIC_LOGDIR": "/var/log/periodic",
             "PERIODIC_TIMEDIR": "/var/lib/periodic/times",
-            "PERIODIC_LOCKFILE": "/tmp/periodic.lock",
+            "PERIODIC_LOCKFILE": ROOT_LOCKFILE,
         }
     state = xdg_folder("XDG_STATE_HOME", "~/.local/state") + "/periodic"
     return {

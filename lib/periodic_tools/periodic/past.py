@@ -27,6 +27,7 @@ _BLOCK = 1 << 20
 
 def list_runs(plan: Plan, most: int, as_json: bool) -> int:
     parts = [file for file in plan.inventory.files if file.history and plan.is_chosen(file)]
+    parts.reverse()  # of the runs that start in one second, a later part's is the newer
     notes = plan.store.notes([part.history for part in parts])
     show_history([_runs(part, note, plan) for part, note in zip(parts, notes, strict=True)], most, as_json)
     return 0

@@ -44,6 +44,7 @@ class Plan:
                 folders=settings.folders,
                 timedir=settings.timedir,
                 lockfile=settings.lockfile,
+                lockfile_is_default=settings.lockfile_is_default,
             )
         )
         self.inventory = Inventory(settings, now)

@@ -68,7 +68,8 @@ class PeriodicSettings:
         paths = {name: absolute(self._text(name) or default, base) for name, default in default_paths().items()}
         self.logdir = paths["PERIODIC_LOGDIR"]
         self.timedir = paths["PERIODIC_TIMEDIR"]
-        locks_by_folder = self.from_operands and not self._text("PERIODIC_LOCKFILE")
+        self.lockfile_is_default = not self._text("PERIODIC_LOCKFILE")
+        locks_by_folder = self.from_operands and self.lockfile_is_default
         self.lockfile = None if locks_by_folder else paths["PERIODIC_LOCKFILE"]
         metrics_file = self._text("PERIODIC_METRICS_FILE")
         self.metrics_file = metrics_file and absolute(metrics_file, base)

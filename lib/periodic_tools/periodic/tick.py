@@ -62,7 +62,7 @@ class Tick:
         self._plan = plan
         plan.names.prepare()
         for name in plan.names.run_locks():
-            lock = plan.store.lock(name, public=name == self._settings.lockfile)
+            lock = plan.store.lock(name)
             if lock is None:
                 _explain_busy(plan, name, same_config=not self._locks)
                 self._tally.is_busy = True

@@ -32,7 +32,7 @@ def or_unknown(check: Callable[[], int]) -> int:
     """Run the whole of a --check, from its command line on. Any error means that we cannot tell."""
     try:
         return check()
-    except (Failure, OSError) as error:
+    except (Failure, OSError, ImportError, MemoryError) as error:
         return _say("UNKNOWN", " ".join(map(without_password, str(error).split(" "))), UNKNOWN)
 
 
