@@ -16,7 +16,7 @@ from __future__ import annotations
 
 import os
 
-from periodic_tools.core.alerts.channels import LARGEST_MAIL, PING_BODY, News, new_run_id
+from periodic_tools.core.alerts.channels import LARGEST_MAIL, PING_BODY, News
 from periodic_tools.core.alerts.courier import AlarmNote, Courier
 from periodic_tools.core.errors import Failure, without_password
 from periodic_tools.core.history.entries import HOST
@@ -24,6 +24,7 @@ from periodic_tools.core.jobs.capture import STDERR, STDOUT, Pipes
 from periodic_tools.core.jobs.result import LATER, OK
 from periodic_tools.core.jobs.spec import JobSpec, Rules
 from periodic_tools.core.jobs.tail import cut_middle, last_lines
+from periodic_tools.core.names import new_run_id
 from periodic_tools.core.system.loop import ignore
 from periodic_tools.core.system.signals import shell_status
 from periodic_tools.core.system.spawn import find_bash
