@@ -268,3 +268,78 @@ ids() { printf '%s\n' "$@" >ids; }
 	refuses 1 'write "$1"' pp_sched -c 'echo {}' <<<a
 	refuses 127 "for shell code" pp_sched 'echo {} | cat' <<<a
 }
+
+@test "--ok-status counts as success, and each attempt knows its number" {
+	quietly 0 pp_sched --ok-status 1,24 --retries 2 --retry-delay 0.01 --resume j --report report \
+		-c 'echo $PP_ATTEMPT; exit $((PP_ATTEMPT + 22))' ::: a
+	same "$output $(json 'd["outcome"], d["status"]' <report) $(pp_sched --resume j --done)" $'1\n2 (\'ok\', 24) a'
+}
+
+@test "under --halt, a job whose retry is called off still reaches --on-done" {
+	run -123 --separate-stderr pp_sched -j2 --halt --retries 1 --retry-delay 0.5 --on-done echo \
+		-c '[ $1 = a ] || sleep 0.2; false' ::: a b
+	same "$(sort <<<"$output")" $'a 1\nb 1'
+}
+
+@test "jobs that wait for a retry leave the slots to new IDs" {
+	start pp_sched --retries 1 --retry-delay 1h -c 'echo $1 >>ran; false' ::: {1..1100}
+	PATIENCE=60 eventually has_lines 1100 ran
+}
+
+@test "the IDs before a bad byte run" {
+	refuses 1 "NUL byte" pp_sched -k --report report echo < <(printf '1\n2\nx\0y\n')
+	same "$output $(outcomes)" $'1\n2 1:ok 2:ok'
+}
+
+@test "--done lists a journal, --forget edits it, and another command is pointed out" {
+	quietly 0 pp_sched -j1 --resume j true ::: a $'b\nc' d
+	quietly 0 pp_sched --resume j --forget <<<$'a\nunknown'
+	same "$(pp_sched -0 --resume j --done | tr '\0' ,)" $'b\nc,d,'
+	quietly 0 pp_sched --resume j true ::: d
+	refuses 0 "written by another command" pp_sched --resume j echo ::: a d
+	same "$output" a
+	rm j
+	quietly 0 pp_sched -j1 --resume j env true ::: a a
+	refuses 1 "--done needs --resume" pp_sched --done
+}
+
+@test "under --resume, one ID with two sets of parameters is a clash" {
+	run -123 --separate-stderr pp_sched -j1 --params --resume j -c 'echo $n' <<<$'i\tn=1\ni\tn=2\ni\tn=1'
+	same "$output" 1
+	has "$stderr" "job i came before with other parameters"
+}
+
+@test "a failing ID that comes many times runs once at a time, in order" {
+	run -123 --separate-stderr pp_sched -k -j4 --resume j -c 'mkdir $1 && rmdir $1 && echo $1; false' ::: a a a b a
+	same "$output" $'a\na\na\nb\na'
+}
+
+@test "PERIODIC_STORE is used only with --resume, and reaches no job or callback" {
+	export PERIODIC_STORE="postgresql:///none?host=$T/nowhere"
+	script show 'echo "${PERIODIC_STORE-unset}"'
+	quietly 0 pp_sched --on-done ./show ./show ::: a
+	same "$output" $'unset\nunset'
+	refuses 1 "cannot re" pp_sched --resume j true ::: a
+	quietly 0 pp_sched --store '' --resume j true ::: a
+	[ -f j ]
+}
+
+@test "--every takes an interval or a schedule, and refuses an unknown zone" {
+	for hour in 01 05 07; do at "2027-01-04 $hour:00" pp_sched --resume j --every 6h echo ::: a >>ran; done
+	for day in 08 09 11; do at "2027-01-$day 12:00" pp_sched --resume k --every '0 3 * * mon-fri' echo ::: b >>ran; done
+	same "$(words ran)" "a a b b"
+	TZ=Europe/Berlim refuses 1 "Europe/Berlim" pp_sched --resume j --every day true ::: a
+}
+
+@test "a slow reader is not idleness, and the total timeout is wall time" {
+	pp_sched -j1 --idle-timeout 1 -c 'seq 500000' ::: a b | { sleep 1.5 && wc -l >lines; }
+	same "${PIPESTATUS[0]} $(cat lines)" "0 1000000"
+	pp_sched --timeout 0.3 yes ::: a 2>err | { eventually grep -q "timed out" err && cat >/dev/null; }
+	same "${PIPESTATUS[*]}" "82 0"
+}
+
+@test "grouped and tagged output takes little memory" {
+	peak() { python3 -c 'import os, sys; print(os.wait4(os.posix_spawnp(sys.argv[1], sys.argv[1:], os.environ), 0)[2].ru_maxrss < 40000, file=sys.stderr)' "$@" 2>&1 >/dev/null; }
+	same "$(peak pp_sched --group -c 'for ((i = 0; i < 100000; i++)); do echo o; echo e >&2; done' ::: a | tail -n 1)" True
+	same "$(peak pp_sched --tag -c 'yes "" | head -n 20000' ::: "$(printf %010000d 0)")" True
+}

@@ -156,7 +156,7 @@ prints() {
 		no job_set_params a; no job_set_params "a;touch x" b=1; no job_set_params a b; no job_set_params a "\$(touch x)=1"; no job_set_params a =1
 		no job_get_params a; no job_get_params a 9; no job_get_params a "v=b;touch x"
 		for name in IFS DO_JOB_CB sch_x _sch_x SCH_X SCHED_X "a[0]"; do no job_get_params a "$name=v"; done
-		no job_set_timeout a 00; no job_set_timeout a "1;touch x"; no job_set_timeout a; no jobs_init "a *"; no jobs_abort a
+		no job_set_timeout a 00; no job_set_timeout a 99999999999999999999; no job_set_timeout a "1;touch x"; no job_set_timeout a; no jobs_init "a *"; no jobs_abort a
 		job() { no jobs_abort a; }; go a' status=0
 	[ ! -e x ]
 }
@@ -207,4 +207,27 @@ prints() {
 @test "jobs that finished during a slow callback keep their outcomes when the batch stops" {
 	prints 'job() { [ $1 = a ] || sleep 0.1; [ $1 != c ]; }; slow() { sleep 0.6; return 5; }
 		SCHED_MAX_JOBS=3 JOB_DONE_CB=slow SCHED_FINALIZE_CB=lists; go "b c a"' '5||b a|c||||' status=5
+}
+
+@test "a failure that no callback hears of is status 123, with a message" {
+	prints 'job() { [ $1 = a ]; }; go "a b"; JOB_DONE_CB=:; go "a b"' \
+		'pp_sched: 1 of 2 jobs failed: b (status 1)' status=123 status=0
+}
+
+@test "without JOB_TERM_CB an expired job lasts through the finalize callback, and a finished job's daemon lives on" {
+	prints 'rm -f ready; job() { if [ $1 = a ]; then hold; else sleep 300 & echo $! >>daemons; fi; }
+		last() { kill -0 $2 && echo running; exit 3; }; alive() { grep -qs "^State:.[^Z]" /proc/$1/status && echo alive || echo gone; }
+		SCHED_MAX_JOBS=2 SCHED_JOB_TIMEOUT_S=1 SCHED_FINALIZE_CB=last; go "a b"; alive $(cat ready); alive $(tail -n 1 daemons)' \
+		running status=3 gone alive
+}
+
+@test "jobs see the default IFS" {
+	prints 'IFS=:; job() { echo "$*"; }; go a b' 'a b' status=0
+}
+
+@test "a SCHED_ID that a callback spoils is refused before the next start" {
+	prints 'tick() { SCHED_ID="\$(touch x)"; }; said() { echo said; }; job() { hold; }
+		SCHED_MAX_JOBS=2 SCHED_FAIL_MSG_CB=said SCHED_DISPATCH_TICK_CB=tick SCHED_FINALIZE_CB=lists; go "a b"' \
+		said '1|PIDS|||a|b||' status=1
+	[ ! -e x ]
 }

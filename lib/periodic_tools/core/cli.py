@@ -14,6 +14,8 @@ if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any, NoReturn
 
+    from docopt import Option
+
     Arguments = dict[str, Any]
 
 # docopt takes quadratic time, and a wrapper's own words all come first.
@@ -92,8 +94,10 @@ def parse(usage: str, argv: list[str], options_first: bool = False, hints: dict[
     takes_value = {name: bool(each.argcount) for each in options for name in (each.short, each.long) if name}
     given = _check_options(head, takes_value, options_first, hints or {})
     _answer_help(usage, given)
+    arguments: Arguments = {each.long or each.short or "": each.value for each in options}
     try:
-        arguments: Arguments = docopt.docopt(usage, head, help=False, options_first=options_first)
+        narrowed = _narrow(docopt.printable_usage(usage), options, given)
+        arguments |= docopt.docopt(narrowed, head, help=False, options_first=options_first)
     except docopt.DocoptExit as refusal:
         reason, _, forms = str(refusal).partition("Usage:")
         long_names = {each.short: each.long for each in options}
@@ -102,6 +106,18 @@ def parse(usage: str, argv: list[str], options_first: bool = False, hints: dict[
     if options_first:
         arguments["ARG"] = arguments["ARG"] + argv[_PARSED_WORDS:]
     return arguments
+
+
+def _narrow(forms: str, options: list[Option], given: list[str]) -> str:
+    """A usage text without the options that play no part, since docopt compares each option with every other."""
+    lines = [forms, ""]
+    for option in options:
+        names = [name for name in (option.short, option.long) if name]
+        if any(name in given or name in forms for name in names):
+            operand = " VALUE" if option.argcount else ""
+            default = f"[default: {option.value}]" if isinstance(option.value, str) else ""
+            lines.append(f"  {' '.join(names)}{operand}  {default}")
+    return "\n".join(lines)
 
 
 def _check_options(argv: list[str], takes_value: dict[str, bool], first: bool, hints: dict[str, str]) -> list[str]:

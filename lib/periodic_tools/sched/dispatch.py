@@ -15,14 +15,14 @@ from __future__ import annotations
 import os
 import time
 
-from periodic_tools.core.calendar.duration import parse_duration
+from periodic_tools.core.calendar.duration import format_duration, parse_duration
 from periodic_tools.core.jobs.relay import Relay
 from periodic_tools.core.jobs.result import EXPIRED, FAILED, OK, UNDISPATCHED, Result
 from periodic_tools.core.jobs.runner import CONCLUDING, Owner, Runner
 from periodic_tools.core.jobs.spec import JobSpec
 from periodic_tools.core.system.limits import affordable_slots
 from periodic_tools.core.system.loop import NEVER
-from periodic_tools.sched.clock import BatchClock
+from periodic_tools.sched.clock import IDLE_TIMEOUT, BatchClock
 from periodic_tools.sched.commands import CommandMaker
 from periodic_tools.sched.workers import SLOT
 
@@ -237,8 +237,13 @@ class Dispatcher:
 
     def _timed_out(self, status: int) -> None:
         only_output_is_left = self.feed.exhausted and len(self.runner.runs) == self._unwritten_jobs
-        if self._on_done or not only_output_is_left:
-            self.stage.stop(status)
+        if only_output_is_left and not self._on_done:
+            return
+        if status == IDLE_TIMEOUT:
+            self.stage.warn(f"stopped: no job started or finished for {format_duration(self.settings.idle_timeout)}")
+        else:
+            self.stage.warn(f"stopped: the batch timed out after {format_duration(self.settings.timeout)}")
+        self.stage.stop(status)
 
     def _stop(self, grace: float) -> None:
         self.clock.cancel()

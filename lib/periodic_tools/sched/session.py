@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import os
 
-from periodic_tools.core.calendar.duration import format_duration
 from periodic_tools.core.errors import Failure, attempt
 from periodic_tools.core.files import make_folder, open_file
 from periodic_tools.core.jobs.launcher import Launcher
 from periodic_tools.core.system.killer import GRACE_AFTER_LOSS
 from periodic_tools.core.system.signals import shell_status
-from periodic_tools.sched.clock import IDLE_TIMEOUT, JOB_FAILED, TOTAL_TIMEOUT
+from periodic_tools.sched.clock import JOB_FAILED
 from periodic_tools.sched.dispatch import Dispatcher
 from periodic_tools.sched.feed import Feed
 from periodic_tools.sched.inputs import open_input
@@ -179,10 +178,6 @@ class Session:
             stage.warn(f"stopped by a signal, with {counts or 'no job'}")
         elif tally.skipped and os.isatty(2):
             stage.console.warn(f"skipped {tally.skipped} that {settings.journal} has as done")
-        if stage.status == IDLE_TIMEOUT and settings.idle_timeout:
-            stage.warn(f"stopped: no job started or finished for {format_duration(settings.idle_timeout)}")
-        elif stage.status == TOTAL_TIMEOUT and settings.timeout:
-            stage.warn(f"stopped: the batch timed out after {format_duration(settings.timeout)}")
         if tally.failed and not stage.console.stdout.failure:  # that has failed them all, and has been told
             stage.warn(tally.summary(self._input.cut_short))
 
