@@ -339,7 +339,7 @@ ids() { printf '%s\n' "$@" >ids; }
 }
 
 @test "grouped and tagged output takes little memory" {
-	peak() { python3 -c 'import os, sys; print(os.wait4(os.posix_spawnp(sys.argv[1], sys.argv[1:], os.environ), 0)[2].ru_maxrss < 40000, file=sys.stderr)' "$@" 2>&1 >/dev/null; }
+	peak() { { python3 -c 'import os, sys; print(os.wait4(os.posix_spawnp(sys.argv[1], sys.argv[1:], os.environ), 0)[2].ru_maxrss < 40000, file=sys.stderr)' "$@" >/dev/null; } 2>&1; }
 	same "$(peak pp_sched --group -c 'for ((i = 0; i < 100000; i++)); do echo o; echo e >&2; done' ::: a | tail -n 1)" True
 	same "$(peak pp_sched --tag -c 'yes "" | head -n 20000' ::: "$(printf %010000d 0)")" True
 }

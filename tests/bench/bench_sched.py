@@ -1,4 +1,5 @@
 import json
+import os
 import shutil
 import subprocess
 import time
@@ -8,7 +9,8 @@ from harness import EMPTY, compare, medians, memory_row, peak_mib, row
 
 
 def ids(count):
-    Path(f"ids{count}").write_text("".join(f"job{number}\n" for number in range(count)))
+    with open(f"ids{count}", "w") as file:
+        file.writelines(f"job{number}\n" for number in range(count))
     return f"ids{count}"
 
 
@@ -42,6 +44,42 @@ def run():
     late = timeout_lateness()
     assert min(late) >= 0
     row("pp_sched, the latest of 40 job timeouts", max(late), "limit", 0.02, 1)
+    many_ids_to_a_command()
+    placeholders = f"pp_sched -j2 /bin/true {{}} {{.}} {{/}} <{source}"
+    compare("pp_sched, 2,000 x three placeholders", placeholders, "xargs", f"xargs -P2 -n1 /bin/true <{source}", 1, 9)
+    expiring = f"pp_sched -j450 --job-timeout 0.5 -a {ids(1350)} -- sh -c 'exec sleep 9' 2>/dev/null; [ $? = 123 ]"
+    row("pp_sched, 1,350 timeouts of 0.5 s at `-j450`", medians([expiring], 3)[0], "three rounds", 1.5)
+    twins = "yes a | head -100 | pp_sched {} false 2>/dev/null; [ $? = 123 ]"
+    compare("pp_sched --resume, one failing ID 100 times", twins.format("--resume twins"), "`-j1`", twins.format("-j1"))
+
+
+def files(folder, count, size):
+    """Makes the files, and returns the name of their list."""
+    Path(folder).mkdir()
+    names = [f"{folder}/file{number}" for number in range(count)]
+    for name in names:
+        Path(name).write_bytes(os.urandom(size))
+    Path(f"{folder}.list").write_text("".join(f"{name}\n" for name in names))
+    return f"{folder}.list"
+
+
+def many_ids_to_a_command():
+    def against_xargs(work, command, most, options="", before=None):
+        ours = f"pp_sched -j2 --batch auto {options} {command}"
+        compare(work, ours, "xargs", f"xargs -P2 {command}", most, 9, before)
+
+    empty = f"md5sum <{files('empty', 20_000, 0)}"
+    against_xargs("`--batch auto md5sum`, 20,000 empty files", empty, 1.1)
+    compare("the same", f"pp_sched -j2 --batch auto {empty}", "`parallel -X`", f"parallel -j2 -X {empty}", 1 / 3, 3)
+    against_xargs("the same, 1,500 files of 200 kB", f"md5sum <{files('full', 1500, 200_000)}", 0.62)
+    million = f"/bin/true <{ids(1_000_000)}"
+    against_xargs("`--batch auto /bin/true`, 1,000,000 IDs", million, 1)
+    resume = ("--resume batched", lambda: Path("batched").unlink(missing_ok=True))
+    against_xargs("the same with `--resume`", million, 1.5, *resume)
+    subprocess.run("shuf ids1000000 >shuffled", shell=True, check=True)
+    against_xargs("the same, shuffled", "/bin/true <shuffled", 1.5, *resume)
+    batched = ["pp_sched", "-j2", "--batch=auto", "-a", ids(10_000_000), "/bin/true"]
+    memory_row("`--batch auto`, 10,000,000 IDs", peak_mib(batched), 25)
 
 
 def timeout_lateness():
