@@ -109,3 +109,19 @@ def test_a_job_whose_output_still_waits_is_not_recorded(way, number, site):
     call.signal(number)
     assert call.status() != 0
     assert not way.is_recorded(site)
+
+
+@each(ways.SCHED, ways.SCHED_CODE, ways.SchedWay("pp_sched-group", "--group", "env", "./{}"))
+def test_jobs_that_end_together_on_a_full_disk_are_not_recorded(way, site):
+    code = f"{HOLD}; echo result; echo x >>ended"
+    site.write("other", f"#!/bin/sh\n{code}\n")
+    write_job(site, code)
+    with open("/dev/full", "w") as full:
+        call = site.start(way.command(site, Settings()), stdout=full)
+    site.wait_for("ready", 2)
+    call.signal(signal.SIGSTOP)  # so that it hears of both at once
+    site.touch("go")
+    site.wait_for("ended", 2)
+    call.signal(signal.SIGCONT)
+    assert call.status() == 1
+    assert not {"job", "other"} & set(site.lines("state/journal"))

@@ -81,10 +81,11 @@ class Outlet:
         self._answer_waiters()
 
     def _perform(self, task: Callback, size: int) -> None:
+        if self.failure:
+            return  # to count it as completed would make up for the task that failed
         self.progressed()
         try:
-            if not self.failure:
-                task()
+            task()
         except Failure as failure:
             self.failure = failure
             self._loop.post(self._answer_waiters)
