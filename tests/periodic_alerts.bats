@@ -9,6 +9,7 @@ setup() {
 # serve monitor|smtp: sets $port. What it hears goes to ./monitor or ./smtp, and ./answer sets its answer.
 serve() {
 	start python3 "$PROJECT/tests/tools/$1.py" "$1" answer >"$1.port"
+	disown "$pid" # teardown ends it, which bash need not announce
 	eventually test -s "$1.port"
 	port=$(cat "$1.port")
 }

@@ -106,20 +106,29 @@ class Place:
             folders[0] = "/"
         folders = [name for name in folders if name]
         for depth, name in enumerate(folders, 1):
-            self.name = name
-            links = self._links
-            try:
-                fd = self.open(_FOLDER)
-            except FileNotFoundError:
-                if folder_mode is None or self._links > links:  # a broken link's disk may not be mounted
-                    raise
-                self._make_folder(folder_mode if depth == len(folders) else 0o777)
-                fd = self.open(_FOLDER)
-            self.close()
+            try:  # most names are plain folders, which need no check
+                fd = os.open(name, _FOLDER | os.O_NOFOLLOW, dir_fd=self.folder)
+            except OSError:
+                fd = self._reach_folder(name, folder_mode if folder_mode is None or depth == len(folders) else 0o777)
+            if self.folder is not None:
+                os.close(self.folder)
             self.folder = fd
-            self.in_proc = False
-            self.link_owners = []
         self.name = last or "."
+
+    def _reach_folder(self, name: str, mode: int | None) -> int:
+        """For a name that is a link, or is missing."""
+        self.name = name
+        links = self._links
+        try:
+            fd = self.open(_FOLDER)
+        except FileNotFoundError:
+            if mode is None or self._links > links:  # a broken link's disk may not be mounted
+                raise
+            self._make_folder(mode)
+            fd = self.open(_FOLDER)
+        self.in_proc = False
+        self.link_owners = []
+        return fd
 
     def _make_folder(self, mode: int) -> None:
         try:

@@ -2,7 +2,7 @@
 
     main       the command line
     bridge     bash sources the config; `settings` checks what it set, and `locations` says where things are
-    parts      the files in the folders, and `plan` says which of them are due
+    parts      the files in the `folders`, and `plan` says which of them are due
     tick       one call that may change things: the run lock, the run, then the alerts
     workshop   what parts and alerts share. The `tally` says how the run went, and the `screen` shows it
     sequence   the due parts, stage by stage. Each is a `task` for core/jobs/runner.py

@@ -37,7 +37,7 @@ if TYPE_CHECKING:
 
     from periodic_tools.core.store.base import Store
     from periodic_tools.core.system.loop import Callback
-    from periodic_tools.periodic.locations import Folder
+    from periodic_tools.periodic.folders import Folder
     from periodic_tools.periodic.parts import Part
     from periodic_tools.periodic.plan import Plan
     from periodic_tools.periodic.tally import Tally

@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
+import gc
 import os
 import sys
 import time
 
 from periodic_tools.core import cli
-from periodic_tools.core.calendar.period import frequency_named
 from periodic_tools.core.errors import Failure
 from periodic_tools.core.system.loop import Loop
 from periodic_tools.core.system.spawn import caller_environment
 from periodic_tools.periodic.bridge import Config, SourcedConfig, ToldByBash
-from periodic_tools.periodic.locations import absolute, default_paths, find_config
+from periodic_tools.periodic.locations import absolute, default_folders, find_config
 
 USAGE = """Run each script in some folders once per period, and resume after a failure.
 
@@ -65,10 +65,12 @@ _GOES_WITH = {
     "--failed": ("--logs",),
     "--follow": ("--logs",),
 }
+_OBJECTS_BETWEEN_COLLECTIONS = 20_000  # an idle tick is over before the first
 _DATES = {b"PP_DATE": "%Y%m%d", b"PP_DATETIME": "%Y%m%d_%H%M%S", b"PERIODIC_DAY": "%a"}
 
 
 def main(argv: list[str]) -> int:
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     if _asks_for_check(argv):
         from periodic_tools.core.history.check import or_unknown
 
@@ -93,7 +95,9 @@ def _main(argv: list[str]) -> int:
     loop = Loop()
     path, folders = _interpret(options["SOURCE"])
     config = _start_config(path, now, loop, stdout=2 if kind else 1)
-    from periodic_tools.periodic.settings import PeriodicSettings  # these load while bash works
+    # These load while bash works, and so does the store that most configs will ask for.
+    from periodic_tools.core.store.local import markers, part_names, store  # noqa: F401
+    from periodic_tools.periodic.settings import PeriodicSettings
     from periodic_tools.periodic.tick import Tick
 
     if isinstance(config, SourcedConfig) and not config.load():
@@ -142,6 +146,8 @@ def _interpret(sources: list[str]) -> tuple[str | None, list[str]]:
 
 
 def _hint(word: str) -> str:
+    from periodic_tools.core.calendar.period import frequency_named
+
     if frequency_named(word):
         return f"; did you mean DIR:{word}?"
     return f"; did you mean --{word}?" if f" --{word} " in USAGE else ""
@@ -149,9 +155,9 @@ def _hint(word: str) -> str:
 
 def _start_config(path: str | None, now: float, loop: Loop, stdout: int) -> Config:
     environment = caller_environment()
-    for name in ("PERIODIC_LOGDIR", "PERIODIC_TIMEDIR"):
+    for name, default in default_folders().items():
         if not environment.get(name.encode()):
-            environment[name.encode()] = os.fsencode(default_paths()[name])
+            environment[name.encode()] = os.fsencode(default)
     if path is not None:
         return SourcedConfig(absolute(path, ""), sys.argv[0], environment, now, loop, stdout)
     for variable, layout in _DATES.items():

@@ -10,7 +10,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Sequence
 
-    from periodic_tools.periodic.locations import Folder
+    from periodic_tools.periodic.folders import Folder
     from periodic_tools.periodic.settings import PeriodicSettings
 
 NOT_EXECUTABLE = "not executable"

@@ -12,7 +12,7 @@ from periodic_tools.periodic.parts import Inventory
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from periodic_tools.core.store.base import Store
-    from periodic_tools.periodic.locations import Folder
+    from periodic_tools.periodic.folders import Folder
     from periodic_tools.periodic.parts import Part
     from periodic_tools.periodic.settings import PeriodicSettings
 

@@ -21,7 +21,7 @@ from periodic_tools.periodic.task import PartTask
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from periodic_tools.core.errors import Failure
-    from periodic_tools.periodic.locations import Folder
+    from periodic_tools.periodic.folders import Folder
     from periodic_tools.periodic.parts import Part
     from periodic_tools.periodic.tally import PartEnding
     from periodic_tools.periodic.task import Bench
@@ -46,7 +46,7 @@ class PartSequence:
         try:
             self._run_folders()
         finally:
-            self._workshop.supervisor.drain()
+            self._end_parts()
             self._bench.pipes.close()
 
     @property
@@ -110,6 +110,13 @@ class PartSequence:
     def _stop(self, why: Failure, grace: float) -> None:
         if self._runner:
             self._runner.stop(str(why), shell_status(why.status), grace)
+
+    def _end_parts(self) -> None:
+        """Only an error leaves a part running here. It must be gone before the run lock is."""
+        if self._runner and self._runner.runs:
+            self._runner.stop("periodic met an error", 1)
+            while any(run.child for run in self._runner.runs):
+                self._workshop.loop.wait()
 
     def _lower_priority(self) -> None:
         try:

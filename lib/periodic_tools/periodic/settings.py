@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+import os
+
 from periodic_tools.core.alerts.settings import ALERT_KEYS, AlertSettings, check_ping_url
 from periodic_tools.core.calendar.duration import parse_duration
 from periodic_tools.core.cli import whole_number, yes_or_no
 from periodic_tools.core.errors import Failure, warn
 from periodic_tools.core.jobs.spec import Rules
 from periodic_tools.core.store import store_url
-from periodic_tools.periodic.locations import Folder, absolute, base_folder, default_paths
+from periodic_tools.core.store.part_names import ROOT_LOCKFILE
+from periodic_tools.periodic.folders import Folder, base_folder
+from periodic_tools.periodic.locations import absolute, default_folders, users_state
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -65,7 +69,9 @@ class PeriodicSettings:
         base = base_folder(self.config.path, entries)
         folders = [Folder(entry, base, self.from_operands) for entry in entries]
         self.folders = list({(folder.path, folder.frequency_name): folder for folder in folders}.values())
-        paths = {name: absolute(self._text(name) or default, base) for name, default in default_paths().items()}
+        defaults = default_folders()
+        defaults["PERIODIC_LOCKFILE"] = ROOT_LOCKFILE if os.geteuid() == 0 else f"{users_state()}/periodic.lock"
+        paths = {name: absolute(self._text(name) or default, base) for name, default in defaults.items()}
         self.logdir = paths["PERIODIC_LOGDIR"]
         self.timedir = paths["PERIODIC_TIMEDIR"]
         self.lockfile_is_default = not self._text("PERIODIC_LOCKFILE")

@@ -6,7 +6,6 @@ daemon does not grow by an HTTP library. Secrets travel on stdin, never as argum
 
 from __future__ import annotations
 
-import json
 import os
 import sys
 
@@ -55,8 +54,8 @@ def _notify(settings: AlertSettings, news: News, environment: Environment) -> li
     rules = Rules().but(timeout=30, retries=2, retry_delay=1)
     jobs = []
     for number, url in enumerate(settings.notify.split(), 1):
-        request = json.dumps({"url": url, "title": news.subject, "body": body, "alarming": news.alarming})
-        jobs.append(JobSpec(f"notify URL {number}", [*_DELIVER, "notify"], environment, rules, stdin=request.encode()))
+        request = _json({"url": url, "title": news.subject, "body": body, "alarming": news.alarming})
+        jobs.append(JobSpec(f"notify URL {number}", [*_DELIVER, "notify"], environment, rules, stdin=request))
     return jobs
 
 
@@ -66,7 +65,7 @@ CHANNELS: dict[str, Callable[[AlertSettings, News, Environment], list[JobSpec]]]
 def ping_job(url: str, status: int | None, run_id: str, output: bytes, environment: Environment) -> JobSpec:
     """A Healthchecks ping: of a start if there is no status."""
     event = "start" if status is None else str(min(status, 255))
-    request = json.dumps({"url": url, "event": event, "rid": run_id}).encode() + b"\n" + output[-PING_BODY:]
+    request = _json({"url": url, "event": event, "rid": run_id}) + b"\n" + output[-PING_BODY:]
     rules = Rules().but(timeout=10, retries=1 if status is None else 2, retry_delay=1)
     return JobSpec("ping the monitor", [*_DELIVER, "ping"], environment, rules, stdin=request)
 
@@ -75,9 +74,15 @@ def verify_notify_urls(urls: str, called: str) -> None:
     """Ask apprise whether it knows them, and send nothing. It takes half a second."""
     import subprocess
 
-    answer = subprocess.run([*_DELIVER, "verify"], input=json.dumps(urls.split()).encode(), capture_output=True)
+    answer = subprocess.run([*_DELIVER, "verify"], input=_json(urls.split()), capture_output=True)
     if answer.stdout:
         raise Failure(f"{called}: {os.fsdecode(answer.stdout).strip()}")
+
+
+def _json(value: object) -> bytes:
+    import json  # it takes 7 ms, which a run without these alerts is spared
+
+    return json.dumps(value).encode()
 
 
 def _as_text(data: bytes) -> str:

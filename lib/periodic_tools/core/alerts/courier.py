@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import os
 import time
-from collections import deque
 
 from periodic_tools.core.alerts.channels import CHANNELS, ping_job
 from periodic_tools.core.calendar.duration import format_duration
@@ -18,6 +17,7 @@ from periodic_tools.core.files import move_up
 from periodic_tools.core.jobs.result import EXPIRED, OK, UNDISPATCHED
 from periodic_tools.core.jobs.runner import Owner, Runner
 from periodic_tools.core.jobs.tail import Tail
+from periodic_tools.core.shortcuts import deque
 from periodic_tools.core.system import procfs
 from periodic_tools.core.system.builds import memory_file
 from periodic_tools.core.system.loop import ignore
