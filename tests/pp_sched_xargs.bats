@@ -1,6 +1,6 @@
 #!/usr/bin/env bats
 # The work that people give to xargs and GNU parallel: arguments, batches and control.
-# shellcheck disable=SC1083
+# shellcheck disable=SC1083,SC2011
 load helpers
 
 # fields FORMAT: each line of ./report in this Python format, sorted.

@@ -14,7 +14,7 @@ from __future__ import annotations
 import os
 
 _AIM = 1.0
-_NOT_WORTH_SPLITTING = 0.02  # seconds
+_NOT_WORTH_SPLITTING = 0.008  # seconds
 _GROWTH = 16
 _LARGEST = 1 << 14  # beyond this a start costs nothing in comparison, and memory would grow
 _OVERHEAD = 9  # for each argument: its NUL and the pointer to it
@@ -41,8 +41,7 @@ class AutoSize(FixedSize):
         self._least = 1
 
     def size(self, waiting: int, slots: int) -> int:
-        share = -(-waiting // slots)
-        fair = max(-(-share // 2), min(self._least, share))
+        fair = max(-(-waiting // (2 * slots)), min(self._least, waiting))
         return max(1, min(self._most, fair))
 
     def learn(self, size: int, seconds: float) -> None:

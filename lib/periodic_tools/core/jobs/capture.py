@@ -35,6 +35,9 @@ STDERR = 2
 _USUAL_PIPE = 1 << 16
 _BUSY_PIPE = 1 << 18
 _LARGEST_PIPE = 1 << 20
+_SMALL_READ = 1024
+_SMALL_READS_AT_ONCE = 8
+_GATHERING = 0.003
 _LINGER = 0.15
 _LONGEST_LINGER = 600
 # Once glibc has freed a block this large, it keeps freed memory instead of faulting it in anew (mallopt(3)).
@@ -134,6 +137,15 @@ class Pipe:
             self._pipes.loop.unwatch(self.reader)
             behind.when_written(self._resume)
 
+    def rest(self) -> None:
+        if not self.held:
+            self._pipes.loop.unwatch(self.reader)
+            self._pipes.loop.after(_GATHERING, self._end_rest)
+
+    def _end_rest(self) -> None:
+        if not self.held and self.reader >= 0:
+            self._pipes.loop.watch(self.reader, self._read_some)
+
     def abandon(self) -> None:
         if self.reader < 0:
             return
@@ -185,7 +197,7 @@ class Pipe:
 class Capture:
     """The pipes of one attempt."""
 
-    __slots__ = ("_allowance", "_destinations", "_on_collected", "_open", "_pipes", "_timer", "on_hold")
+    __slots__ = ("_allowance", "_destinations", "_on_collected", "_open", "_pipes", "_small_reads", "_timer", "on_hold")
 
     def __init__(self, pipes: Pipes, destinations: Sequence[Destination], on_hold: Callable[[bool], object]) -> None:
         self._pipes = pipes
@@ -195,6 +207,7 @@ class Capture:
         self._on_collected: Callback | None = None
         self._timer: Timer | None = None
         self._allowance = 0  # bytes that we read without holding anything back
+        self._small_reads = 0
 
     def open(self, user: int | None) -> dict[int, int]:
         """The job's stdout and stderr. Another user must own them, to reopen them as /dev/stderr."""
@@ -240,6 +253,13 @@ class Capture:
             crowded = destination.write(pipe.stream, data)
             if crowded and self._allowance < 0:
                 pipe.hold(crowded)
+        if len(data) < _SMALL_READ:
+            self._small_reads += 1
+            if (
+                self._small_reads > _SMALL_READS_AT_ONCE
+            ):  # to wake for each line of a chatty job costs more than the job
+                for each in self._open:
+                    each.rest()
 
     def pipe_ended(self, pipe: Pipe) -> None:
         self._open.remove(pipe)
