@@ -132,13 +132,13 @@ class Dispatcher:
             return 0 if feed.input.waiting else NEVER
         while True:
             room = runner.room
-            size = self.maker.sizer.size(feed.waiting, runner.slots)
+            size = min(self.maker.sizer.size(feed.waiting, runner.slots), feed.largest_command(runner.slots))
             has_worked = feed.prepare(size * room)
             if not room or not feed.ready.count:
                 return 0 if has_worked else NEVER
             if feed.ready.count < size and feed.expects_more and not feed.ready.has_fault:
                 return 0 if has_worked else NEVER
-            if feed.ready.count < self.maker.sizer.wanted and not feed.input.ended:
+            if feed.ready.count < min(size, self.maker.sizer.wanted) and not feed.input.ended:
                 self._filling_until = min(self._filling_until, time.monotonic() + _FILLING)
                 if time.monotonic() < self._filling_until:
                     return self._filling_until

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import sys
+
 from periodic_tools.sched.group import Backlog
 
 TYPE_CHECKING = False
@@ -68,7 +70,11 @@ class Feed:
             else:
                 self._drop(group.ids)
         for group in self.input.take():
-            self._tally.add_undispatched(group.ids)
+            self._never_reached(group)
+
+    def largest_command(self, slots: int) -> int:
+        """In IDs."""
+        return sys.maxsize
 
     def carry(self, ids: list[bytes], slot: int) -> Sequence[int]:
         """An attempt is about to start. Returns the descriptors that keep its IDs taken if we are killed."""
@@ -94,6 +100,9 @@ class Feed:
 
     def _holds(self, id: bytes) -> bool:
         return self.ready.holds(id)
+
+    def _never_reached(self, group: Group) -> None:
+        self._tally.add_undispatched(group.ids)
 
     def _handed_out(self, group: Group) -> None:
         pass

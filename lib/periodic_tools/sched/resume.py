@@ -41,6 +41,10 @@ _STALE = 0.5  # after this long without a start, we give that back
 _GATHER = 0.03
 _LARGEST_LOOK = 1 << 14
 _MOST_DEFERRED = 100_000
+# In a remote store each ID that we have is a lock, and a server has room for only some thousands.
+_REMOTE_AHEAD = 128
+_REMOTE_IN_COMMANDS = 384
+_REMOTE_IN_ALL = 2000  # with those that wait for a retry, or for their turn to write
 
 
 class JournalFeed(Feed):
@@ -60,17 +64,19 @@ class JournalFeed(Feed):
         """A bash worker keeps its slot's carrier for good. A program gets a new one, which no daemon shares."""
         super().__init__(input, tally)
         self._opened = opened
+        self._remote = opened.store.remote
         self._loop = loop
         self._warn = warn
         self._on_failure = on_failure
         self._clerk = clerk_for(opened.store, loop)
-        gather = _GATHER if opened.store.remote and records_may_wait else 0
+        gather = _GATHER if self._remote and records_may_wait else 0
         self._recorder = Recorder(opened, loop, self._clerk, gather, on_failure)
         self._deferred = Deferred(loop, turns)
         self._unoffered = Backlog()
         self._offer: Group | None = None  # in flight
         self._look = 16  # IDs that an offer has beyond those that we want
         self._ahead = 0
+        self._taken = 0  # and not yet released
         self._stale_timer: Timer | None = None
         self._announced: set[bytes] = set()
         self._slots_keep_carriers = slots_keep_carriers
@@ -105,13 +111,16 @@ class JournalFeed(Feed):
         return group
 
     def learn(self, ids_per_second: float) -> None:
-        if self._opened.store.remote:
-            self._ahead = min(int(ids_per_second * _AHEAD), 2 * self._ahead + 4)
+        if self._remote:
+            self._ahead = min(int(ids_per_second * _AHEAD), 2 * self._ahead + 4, _REMOTE_AHEAD)
 
     def abandon(self) -> None:
         for group in (*self._deferred.take_all(), *self._unoffered.take_all()):
-            self._tally.add_undispatched(group.ids)
+            self._never_reached(group)
         super().abandon()
+
+    def largest_command(self, slots: int) -> int:
+        return max(1, _REMOTE_IN_COMMANDS // slots) if self._remote else super().largest_command(slots)
 
     def carry(self, ids: list[bytes], slot: int) -> Sequence[int]:
         carrier = self._carriers.get(slot) or self._opened.journal.open_carrier()
@@ -129,6 +138,7 @@ class JournalFeed(Feed):
 
     def settle(self, ids: list[bytes], status: int | None, then: OnWritten) -> None:
         def recorded(failure: Failure | None) -> None:
+            self._taken -= len(ids)
             self._deferred.released(ids)
             then(failure)
 
@@ -142,7 +152,8 @@ class JournalFeed(Feed):
 
     def _can_offer(self) -> bool:
         has_new = self._unoffered.count or self.input.waiting
-        return bool(self._deferred.due.count or (has_new and self._deferred.count < _MOST_DEFERRED))
+        is_full = self._deferred.count >= _MOST_DEFERRED or (self._remote and self._taken >= _REMOTE_IN_ALL)
+        return bool(self._deferred.due.count or (has_new and not is_full))
 
     def _make_offer(self, most: int) -> None:
         is_new = not self._deferred.due.count
@@ -170,6 +181,7 @@ class JournalFeed(Feed):
         self._clerk.ask(lambda: self._opened.journal.take(offer.ids, most), answered, failed)
 
     def _sort(self, seen: Group, taken: Taken, is_new: bool) -> None:
+        self._taken += len(taken.ours)
         if is_new:
             passed_over = taken.looked_at - len(taken.ours)
             self._look = min(max(2 * passed_over, self._look * 3 // 4, 16), _LARGEST_LOOK)
@@ -222,7 +234,7 @@ class JournalFeed(Feed):
     def _watch_for_staleness(self) -> None:
         if self._stale_timer:
             self._stale_timer.cancel()
-        if self._opened.store.remote and self.ready.count:
+        if self._remote and self.ready.count:
             self._stale_timer = self._loop.after(_STALE, self._give_back)
 
     def _give_back(self) -> None:
@@ -239,6 +251,12 @@ class JournalFeed(Feed):
     def _holds(self, id: bytes) -> bool:
         is_offered = self._offer is not None and id in self._offer.ids
         return is_offered or self.ready.holds(id) or self._unoffered.holds(id) or self._deferred.holds(id)
+
+    def _never_reached(self, group: Group) -> None:
+        """A remote store may be why we stopped, so it is not asked."""
+        done = set() if self._remote else self._opened.journal.done_among(group.ids)
+        self._tally.add_skipped([id for id in group.ids if id in done])
+        super()._never_reached(group.without(done))
 
     def _handed_out(self, group: Group) -> None:
         self._deferred.give_up_tickets(group)

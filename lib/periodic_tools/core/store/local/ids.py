@@ -2,6 +2,14 @@
 
 from __future__ import annotations
 
+from itertools import zip_longest
+from operator import lt
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+
+_RUN = 1 << 18
 _MOST_LOOSE = 1_100_000
 _MOST_LOOSE_ONCE_PACKED = 100_000
 _BUCKETS = 1 << 18
@@ -57,6 +65,53 @@ class IdSet:
             del loose[-_MOST_LOOSE_ONCE_PACKED:]
             for id, line in zip(ids, _lines(ids), strict=True):
                 buckets[hash(id) % _BUCKETS] += line + b"\n"
+
+
+class Ascending:
+    """IDs that have come in ascending order, as from seq(1) or sort(1). None can have come twice.
+
+    To see that takes a third of the time that a set does, and they are kept as text.
+    """
+
+    def __init__(self) -> None:
+        self._taken = bytearray()
+        self._released = bytearray()
+        self._last = b""
+        self._by_bytes = True
+        self._by_length = True  # and then by bytes, as numbers are ordered
+
+    def take(self, ids: list[bytes]) -> bool:
+        """False if they break the order. They are then not taken, and this object's use has ended."""
+        earlier = [self._last, *ids]
+        ascends = all(map(lt, earlier, ids))
+        self._by_bytes = self._by_bytes and ascends
+        if self._by_length and not (ascends and set(map(len, earlier)) == {len(self._last)}):
+            keys = list(zip(map(len, earlier), earlier, strict=True))
+            self._by_length = all(map(lt, keys, keys[1:]))
+        if not (self._by_bytes or self._by_length):
+            return False
+        self._last = earlier[-1]
+        self._taken += b"\0".join([*ids, b""])
+        return True
+
+    def release(self, ids: list[bytes]) -> None:
+        self._released += b"\0".join([*ids, b""])
+
+    def unreleased(self) -> set[bytes]:
+        """IDs are released in much the order in which they were taken, so the set stays small."""
+        unmatched: set[bytes] = set()
+        for taken, released in zip_longest(_runs(self._taken), _runs(self._released), fillvalue=()):
+            unmatched.symmetric_difference_update(taken)
+            unmatched.symmetric_difference_update(released)
+        return unmatched
+
+
+def _runs(text: bytearray) -> Iterator[list[bytes]]:
+    start = 0
+    while start < len(text):
+        end = text.find(b"\0", min(start + _RUN, len(text) - 1))
+        yield bytes(text[start:end]).split(b"\0")
+        start = end + 1
 
 
 def _lines(ids: list[bytes]) -> list[bytes]:

@@ -21,7 +21,7 @@ from periodic_tools.core.errors import BUSY, Failure, attempt, write_all
 from periodic_tools.core.files import open_file, real_path, replace_file
 from periodic_tools.core.names import digest
 from periodic_tools.core.store.journal import Carrier, Journal, Taken
-from periodic_tools.core.store.local.ids import IdSet, decode_lines, encode_lines
+from periodic_tools.core.store.local.ids import Ascending, IdSet, decode_lines, encode_lines
 from periodic_tools.core.store.local.locks import acquire, open_lock
 
 TYPE_CHECKING = False
@@ -43,6 +43,7 @@ class FileJournal(Journal):
         self._header = (_HEADER + b" " + os.fsencode(period)).rstrip() + b"\n"
         self._done = IdSet()
         self._ours: set[bytes] = set()
+        self._ascending: Ascending | None = None  # stands in for those two sets while a new journal's IDs are sorted
         self._failure: Failure | None = None
         self._fd = -1
         self._lock: Lock | None = None
@@ -58,16 +59,24 @@ class FileJournal(Journal):
             if not read_only:
                 self._fd = self._open_at(whole)
                 self._running = _Running(f"{real_path(path)}.running")
+                if whole <= len(self._header) and not self._running.has_survivors():
+                    self._ascending = Ascending()
         except Failure:
             self.close()
             raise
 
     def done_among(self, ids: list[bytes]) -> set[bytes]:
+        self._fill_sets()
         return self._done.among(ids)
 
     def take(self, ids: list[bytes], most: int) -> Taken:
         """It looks at windows of growing size, so its cost follows what it looks at, not what it is offered."""
         taken = Taken(0)
+        if self._ascending and self._ascending.take(first := ids[:most]):
+            taken.ours = first
+            taken.looked_at = len(first)
+            return taken
+        self._fill_sets()
         survivors = self._running if self._running and self._running.has_survivors() else None
         size = most
         while taken.looked_at < len(ids) and len(taken.ours) < most:
@@ -91,8 +100,11 @@ class FileJournal(Journal):
                 succeeded += ids
         if succeeded:
             self._append(encode_lines(succeeded))
+        if self._ascending:
+            self._ascending.release(released)
+        else:
             self._done.add(succeeded)
-        self._ours.difference_update(released)
+            self._ours.difference_update(released)
 
     def sync(self) -> None:
         if self._fd >= 0:
@@ -105,6 +117,7 @@ class FileJournal(Journal):
         return map(decode_lines, texts)
 
     def forget(self, ids: Iterator[list[bytes]]) -> None:
+        self._fill_sets()
         unwanted = IdSet()
         for some in ids:
             unwanted.add(some)
@@ -136,6 +149,13 @@ class FileJournal(Journal):
                 self._running = None
             if self._lock:
                 self._lock.release()
+
+    def _fill_sets(self) -> None:
+        if self._ascending:
+            self._ours = self._ascending.unreleased()
+            self._ascending = None
+            for ids in self.done_ids():
+                self._done.add(ids)
 
     def _take_all(self, ids: list[bytes]) -> bool:
         """Unless one comes twice, or is ours already."""
