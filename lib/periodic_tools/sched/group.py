@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 
 class Group:
-    """IDs in input order. An ID's number is its place in the input, from 1."""
+    """IDs in input order; never changed once made. An ID's number is its place in the input, from 1."""
 
     __slots__ = ("fault", "ids", "numbers", "params")
 
@@ -25,6 +25,8 @@ class Group:
         self.fault = fault  # why the line of this group's one ID cannot run
 
     def part(self, start: int, stop: int | None = None) -> Group:
+        if start == 0 and (stop is None or stop >= len(self.ids)):
+            return self
         params = self.params and self.params[start:stop]
         return Group(self.ids[start:stop], self.numbers[start:stop], params, self.fault)
 

@@ -48,6 +48,7 @@ class Destination:
     """One place for one job's output, through all its attempts."""
 
     keeps_streams_apart = True  # if no destination does, one pipe keeps the order of the two
+    discards_stdout = False  # it would only pass it on to our own stdout, which is /dev/null
 
     def begin_attempt(self, number: int) -> None:
         pass
@@ -211,6 +212,9 @@ class Capture:
 
     def open(self, user: int | None) -> dict[int, int]:
         """The job's stdout and stderr. Another user must own them, to reopen them as /dev/stderr."""
+        if user is None and len(self._destinations) == 1 and self._destinations[0].discards_stdout:
+            self._open.append(Pipe(self._pipes, self, STDERR))
+            return {STDOUT: STDOUT, STDERR: self._open[0].writer}
         self._open.append(Pipe(self._pipes, self, STDOUT))
         for destination in self._destinations:
             if destination.keeps_streams_apart:

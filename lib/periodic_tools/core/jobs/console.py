@@ -6,7 +6,9 @@ mix under `2>&1`, and a message does not wait behind a stalled stdout that is an
 
 from __future__ import annotations
 
+import fcntl
 import os
+import stat
 
 from periodic_tools.core.errors import Failure, cannot, error_line, write_all
 from periodic_tools.core.jobs.capture import enlarge
@@ -34,6 +36,12 @@ def prefixed(text: bytes, prefix: bytes, mid_line: bool = False) -> Iterator[byt
         opening = b"" if mid_line else prefix
         yield opening + piece[:-1].replace(b"\n", b"\n" + prefix) + piece[-1:]
         mid_line = not piece.endswith(b"\n")
+
+
+def _is_writable_null(fd: int) -> bool:
+    info = os.fstat(fd)
+    is_null = stat.S_ISCHR(info.st_mode) and info.st_rdev == os.makedev(1, 3)
+    return is_null and fcntl.fcntl(fd, fcntl.F_GETFL) & os.O_ACCMODE != os.O_RDONLY
 
 
 class Printer(Outlet):
@@ -108,6 +116,7 @@ class Console:
         self._loop = loop
         self.stdout = self.printer(1, "the output")
         self.stderr = self.printer(2, "standard error")
+        self.stdout_is_null = _is_writable_null(1)
         enlarge(1)
 
     def printer(self, fd: int, name: str) -> Printer:

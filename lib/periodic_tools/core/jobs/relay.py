@@ -23,6 +23,7 @@ class Relay(Destination):
     def __init__(self, console: Console, *, tag: bytes = b"", held: bool = False, heading: bytes = b"") -> None:
         """`heading` goes before held output, if there is any."""
         self.has_turn = True  # set it to False for a job whose output must also wait for `take_turn`
+        self.discards_stdout = console.stdout_is_null and not heading
         self._console = console
         self._tag = tag
         self._heading = heading

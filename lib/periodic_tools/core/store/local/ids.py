@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from itertools import zip_longest
 from operator import lt
 
 TYPE_CHECKING = False
@@ -75,7 +74,7 @@ class Ascending:
 
     def __init__(self) -> None:
         self._taken = bytearray()
-        self._released = bytearray()
+        self._undone = bytearray()
         self._last = b""
         self._by_bytes = True
         self._by_length = True  # and then by bytes, as numbers are ordered
@@ -94,16 +93,14 @@ class Ascending:
         self._taken += b"\0".join([*ids, b""])
         return True
 
-    def release(self, ids: list[bytes]) -> None:
-        self._released += b"\0".join([*ids, b""])
+    def release_undone(self, ids: list[bytes]) -> None:
+        self._undone += b"\0".join([*ids, b""])
 
-    def unreleased(self) -> set[bytes]:
-        """IDs are released in much the order in which they were taken, so the set stays small."""
-        unmatched: set[bytes] = set()
-        for taken, released in zip_longest(_runs(self._taken), _runs(self._released), fillvalue=()):
-            unmatched.symmetric_difference_update(taken)
-            unmatched.symmetric_difference_update(released)
-        return unmatched
+    def unreleased(self, done: IdSet) -> set[bytes]:
+        found: set[bytes] = set()
+        for ids in _runs(self._taken):
+            found |= set(ids) - done.among(ids)
+        return found.difference(*_runs(self._undone))
 
 
 def _runs(text: bytearray) -> Iterator[list[bytes]]:

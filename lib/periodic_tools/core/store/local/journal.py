@@ -100,11 +100,11 @@ class FileJournal(Journal):
                 succeeded += ids
         if succeeded:
             self._append(encode_lines(succeeded))
-        if self._ascending:
-            self._ascending.release(released)
-        else:
+        if not self._ascending:
             self._done.add(succeeded)
             self._ours.difference_update(released)
+        elif released != succeeded:
+            self._ascending.release_undone(released)
 
     def sync(self) -> None:
         if self._fd >= 0:
@@ -152,10 +152,10 @@ class FileJournal(Journal):
 
     def _fill_sets(self) -> None:
         if self._ascending:
-            self._ours = self._ascending.unreleased()
-            self._ascending = None
             for ids in self.done_ids():
                 self._done.add(ids)
+            self._ours = self._ascending.unreleased(self._done)
+            self._ascending = None
 
     def _take_all(self, ids: list[bytes]) -> bool:
         """Unless one comes twice, or is ours already."""
