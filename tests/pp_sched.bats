@@ -334,8 +334,8 @@ ids() { printf '%s\n' "$@" >ids; }
 @test "a slow reader is not idleness, and the total timeout is wall time" {
 	pp_sched -j1 --idle-timeout 1 -c 'seq 500000' ::: a b | { sleep 1.5 && wc -l >lines; }
 	same "${PIPESTATUS[0]} $(cat lines)" "0 1000000"
-	pp_sched --timeout 0.3 yes ::: a 2>err | { eventually grep -q "timed out" err && cat >/dev/null; }
-	same "${PIPESTATUS[*]}" "82 0"
+	{ pp_sched --timeout 0.3 yes ::: a 2>err || echo $? >status; } | { eventually grep -q "timed out" err && cat >/dev/null; }
+	same "$(cat status)" 82
 }
 
 @test "grouped and tagged output takes little memory" {

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from periodic_tools.core.errors import Failure
 from periodic_tools.core.names import digest
 from periodic_tools.core.store import open_store, store_url
 
@@ -18,7 +19,7 @@ class OpenJournal:
         self._command = digest(repr((settings.code, settings.words))).encode() + b"\n"
         try:
             self.journal = self.store.journal(name, settings.period, read_only)
-            self._noted = self.store.notes([self._note_name])[0]
+            self._noted = self._read_note()
             differs = self._noted not in (b"", self._command)
             self._by_another_command = differs and any(self.journal.done_ids())
         except BaseException:
@@ -36,7 +37,16 @@ class OpenJournal:
         self.journal.record(results, released)
         if self._noted != self._command and any(status == 0 for _, status in results):
             self._noted = self._command
-            self.store.replace_note(self._note_name, self._command)
+            try:
+                self.store.replace_note(self._note_name, self._command)
+            except Failure:  # it serves only a warning, and must not spoil a success
+                pass
+
+    def _read_note(self) -> bytes:
+        try:
+            return self.store.notes([self._note_name])[0]
+        except Failure:  # it may be another user's
+            return b""
 
     def close(self) -> None:
         try:
