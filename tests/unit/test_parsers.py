@@ -11,6 +11,7 @@ from periodic_tools.core.calendar.duration import format_duration, parse_duratio
 from periodic_tools.core.calendar.schedule import parse_schedule
 from periodic_tools.core.errors import Failure
 from periodic_tools.cron.crontab import read_crontab
+from periodic_tools.cron.jobfile import JobFile, Reading
 from periodic_tools.cron.yamljobs import read_yaml
 
 NOW = 1_800_000_000
@@ -37,6 +38,14 @@ YAML_LINE = st.builds(
 )
 
 
+def read(reader, content, system=False):
+    """The file, or None if it has errors."""
+    file = JobFile("tab", Reading(system=system), NOW)
+    reader(content, file)
+    assert all(error.startswith("tab: line ") for error in file.errors)
+    return None if file.errors else file
+
+
 def outcome(parse, *arguments):
     try:
         return parse(*arguments)
@@ -53,14 +62,14 @@ def test_schedule(text, crontab):
 
 @given(st.lists(CRONTAB_LINE, max_size=4), st.booleans())
 def test_crontab(lines, system):
-    if file := outcome(read_crontab, "\n".join(lines), "tab", NOW, system):
-        again = read_crontab("\r\n\r\n".join(lines) + " \r\n", "tab", NOW, system)
+    if file := read(read_crontab, "\n".join(lines), system):
+        again = read(read_crontab, "\r\n\r\n".join(lines) + " \r\n", system)
         assert [(job.name, job.command) for job in file.jobs] == [(job.name, job.command) for job in again.jobs]
 
 
 @given(st.lists(YAML_LINE, max_size=4), st.sampled_from(["", "command: x\nschedule: '@daily'\n"]))
 def test_yaml(lines, start):
-    if file := outcome(read_yaml, (start + "\n".join(lines)).encode(errors="surrogateescape"), "t.yml", NOW):
+    if file := read(read_yaml, (start + "\n".join(lines)).encode(errors="surrogateescape")):
         assert all(job.name and job.command for job in file.jobs)
 
 

@@ -160,8 +160,8 @@ class Daemon:
         log.level = "debug" if self._verbose else next((file.level for file in loaded.files if file.level), "info")
         graces = [self._grace_option, *(file.grace_period for file in loaded.files), _DEFAULT_GRACE]
         self._grace = next(grace for grace in graces if grace is not None)
-        self.bad_files = len(loaded.errors)
-        self.reload_errors += len(loaded.errors)
+        self.bad_files = loaded.bad_files
+        self.reload_errors += loaded.bad_files
         for error in loaded.errors:
             log.say("error", f"{error} (the last good version stays)")
         for warning in loaded.warnings:

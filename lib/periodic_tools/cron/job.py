@@ -1,4 +1,7 @@
-"""The one job model, and the keys that set it in every file format."""
+"""The one job model, and the keys that set it in every file format.
+
+A new key needs a default on Job, a line in _READERS, and an entry in pp_cron(5).
+"""
 
 from __future__ import annotations
 
@@ -10,90 +13,146 @@ from periodic_tools.core.calendar.duration import parse_duration
 from periodic_tools.core.calendar.schedule import Schedule, parse_schedule
 from periodic_tools.core.calendar.zones import check_tz_variable, find_zone
 from periodic_tools.core.cli import whole_number, yes_or_no
-from periodic_tools.core.errors import Failure
+from periodic_tools.core.errors import Failure, printable
 from periodic_tools.core.names import digest
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterable, Sequence
 
-MOST_JOBS = 50_000
 _LONGEST_VALUE = 128_000  # the kernel's limit for one argument is 131,072 bytes
 _SIZE_UNITS = {"": 1, "k": 1 << 10, "m": 1 << 20, "g": 1 << 30}
+_PATH_KEYS = ("log_file", "workdir", "env_file")
 
 
 class Job:
     """Defaults are class attributes, so a job stores only what its file sets."""
 
-    name = command = schedule = ""
-    timezone: tzinfo | None = UTC
-    enabled = True
-    allow_overlap = catch_up = every_host = False
-    timeout = jitter = 0.0
-    retries = repeat = keep_output = 0
-    retry_delay = 10.0
-    log_file = workdir = user = mailto = on_failure = on_success = ""
-    max_log_size, max_log_files = 10 << 20, 5
-    save_output = frozenset({"on-success", "on-failure"})
+    # What runs, and as whom
+    name = ""
+    command = ""
     shell = "/bin/sh"
-    discards_output = False
+    user = ""
+    workdir = ""
     env: Sequence[tuple[str, str]] = ()
+    env_file = ""
     # A crontab's jobs share its list of assignments. Each sees those above it.
     inherited: Sequence[tuple[str, str]] = ()
     inherited_count = 0
+
+    # When
+    schedule = ""
+    timezone: tzinfo | None = UTC
+    enabled = True
+    jitter = 0.0
+    repeat = 0
+    run_at_start = False
+    catch_up = False
+    allow_overlap = False
+    every_host = False
+
+    # How it may end
+    timeout = 0.0
+    retries = 0
+    retry_delay = 10.0
+
+    # Where its output and its result go
+    discards_output = False
+    log_file = ""
+    max_log_size = 10 << 20
+    max_log_files = 5
+    save_output = frozenset({"on-success", "on-failure"})
+    keep_output = 0
+    on_success = ""
+    on_failure = ""
+    mailto = ""
+    mailfrom = ""
+    alert_on = "always"
+
+    # Worked out as it is loaded
     times: Schedule
+    offset = 0.0  # its share of the jitter: how long after each scheduled time it starts
+    has_own_name = True  # or else one that is made from its crontab line
+    twins_before = 0  # the unnamed jobs before it that have the same file name, user and command
 
     def __init__(self, path: str, line: int) -> None:
-        self.path, self.line = path, line
+        self.path = path
+        self.line = line
 
     @property
-    def offset(self) -> float:
-        """The jitter's share for this job: the same at every run and on every host."""
-        return self.jitter and int(digest(self.name, 4), 16) / 2**32 * self.jitter
+    def identity(self) -> str:
+        """Unlike a name that is made from the line, it stays the same when the schedule is edited."""
+        if self.has_own_name:
+            return self.name
+        work = digest(f"{self.user}\0{self.command}", 5)
+        return f"{file_stem(self.path)}-{work}.{self.twins_before}"
 
     def set(self, key: str, text: str) -> None:
-        key = "name" if key == "task_name" else key
+        if key == "task_name":
+            key = "name"
         if key not in _READERS:
             raise Failure(unknown_key(key, KEYS))
         value = _READERS[key](checked_text(text, key), key)
-        if key in ("log_file", "workdir") and text:
-            value = os.path.join(os.path.dirname(os.path.abspath(self.path)), text)
+        if key in _PATH_KEYS and text:
+            value = os.path.join(self.folder(), text)
         setattr(self, key, value)
+
+    def folder(self) -> str:
+        """That of its file."""
+        return os.path.dirname(os.path.abspath(self.path))
 
     def add_variable(self, name: str, value: str) -> None:
         self.env = [*self.env, checked_variable(name, value)]
 
-    def complete(self, now: float, crontab: bool = False) -> None:
+    def read_env_file(self) -> dict[str, str]:
+        """As the file is now. A Failure never shows a value."""
+        if not self.env_file:
+            return {}
+        from periodic_tools.cron.envfile import read_env_file
+
+        return read_env_file(self.env_file)
+
+    def complete(self, now: float, crontab: bool = False, shared: bool = False) -> None:
+        """Call it once every key is set. `shared` says that hosts share their jobs through a store."""
         for key in ("name", "schedule", "command"):
             if not getattr(self, key).strip():
                 raise Failure(f"the job has no {key}")
-        self.times = parse_schedule(self.schedule, self.timezone, now, crontab)
+        seed = self._seed(shared) if self.jitter or "~" in self.schedule else ""
+        self.times = parse_schedule(self.schedule, self.timezone, now, crontab, seed)
+        if self.jitter:
+            self.offset = int(digest(seed, 4), 16) / 2**32 * self.jitter
+
+    def _seed(self, shared: bool) -> str:
+        """For what looks random. Hosts that compete for a run must agree on its time; others should differ."""
+        on_each_host = self.every_host or "@reboot" in self.schedule.lower()
+        if shared and not on_each_host:
+            return self.name
+        return f"{os.uname().nodename} {self.name}"
 
 
-class JobFile:
-    """What one file says: its jobs and, from .rr.yaml, settings of the daemon."""
-
-    is_roadrunner = False
-    grace_period: float | None = None
-    address = level = ""
-
-    def __init__(self) -> None:
-        self.jobs: list[Job] = []
-
-    def add(self, job: Job) -> None:
-        if len(self.jobs) >= MOST_JOBS:
-            raise Failure(f"there may be {MOST_JOBS} jobs at most")
-        self.jobs.append(job)
+def file_stem(path: str) -> str:
+    """The start of an unnamed job's name."""
+    return printable(os.path.basename(path))[:40]
 
 
 def unknown_key(key: str, known: Iterable[str]) -> str:
     from difflib import get_close_matches
 
-    return f"unknown key '{key[:60]}'; did you mean '{get_close_matches(key[:60], known, 1, 0)[0]}'?"
+    if not is_showable(key):
+        return "unknown key; a key is one word, such as timeout"
+    close = get_close_matches(key, known, 1, 0.7)
+    hint = f"did you mean '{close[0]}'?" if close else "pp_cron(5) lists the keys"
+    return f"unknown key '{key}'; {hint}"
+
+
+def is_showable(word: str) -> bool:
+    """Whether a message may repeat a stray word. Anything else may be part of a secret URL."""
+    return bool(re.fullmatch(r"[\w -]{1,30}", word))
 
 
 def checked_text(text: str, key: str) -> str:
-    if "\0" in text or (len(text) * 4 > _LONGEST_VALUE and len(os.fsencode(text)) > _LONGEST_VALUE):
+    may_be_long = len(text) * 4 > _LONGEST_VALUE
+    if "\0" in text or (may_be_long and len(os.fsencode(text)) > _LONGEST_VALUE):
         raise Failure(f"{key} may be {_LONGEST_VALUE} bytes at most, with no NUL")
     return text
 
@@ -112,24 +171,26 @@ def _name(text: str, key: str) -> str:
     return text
 
 
+def _user(text: str, key: str) -> str:
+    """Whether the account exists is for Sources to say, since a file may be checked on another machine."""
+    if "/" in text or "=" in text:
+        raise Failure(f"there is no user '{text}'; under --system, a user's name stands before the command")
+    return text
+
+
 def _size(text: str, key: str) -> int:
-    if not (found := re.fullmatch(r"([1-9][0-9]{0,15}) ?([kmg]?)(?:i?b)?", text.strip().lower())):
+    found = re.fullmatch(r"([1-9][0-9]{0,15}) ?([kmg]?)(?:i?b)?", text.strip().lower())
+    if not found:
         raise Failure(f"{key} must be a size such as 10485760 or 10MB, not '{text}'")
     return int(found[1]) * _SIZE_UNITS[found[2]]
 
 
 def _occasions(text: str, key: str) -> frozenset[str]:
-    words = frozenset(text.lower().replace("_", "-").replace(",", " ").split()) - {"never", "none", "no", "false"}
-    if words - Job.save_output:
+    words = text.lower().replace("_", "-").replace(",", " ").split()
+    occasions = frozenset(words) - {"never", "none", "no", "false"}
+    if occasions - Job.save_output:
         raise Failure(f"{key} must be on-success, on-failure, both, or never; not '{text}'")
-    return words
-
-
-def _user(text: str, key: str) -> str:
-    from periodic_tools.cron.account import find_account
-
-    find_account(text)
-    return text
+    return occasions
 
 
 def _text(text: str, key: str) -> str:
@@ -137,21 +198,40 @@ def _text(text: str, key: str) -> str:
 
 
 def _count(text: str, key: str) -> int:
-    return whole_number(text, key, 0)
+    return whole_number(text, key, least=0)
+
+
+def _zone(text: str, key: str) -> tzinfo | None:
+    return find_zone(text.strip())
 
 
 _READERS: dict[str, Callable[[str, str], object]] = {
     "name": _name,
-    **dict.fromkeys(
-        ("command", "schedule", "log_file", "workdir", "mailto", "on_failure", "on_success", "shell"), _text
-    ),
-    **dict.fromkeys(("enabled", "allow_overlap", "catch_up", "every_host"), yes_or_no),
-    **dict.fromkeys(("timeout", "jitter", "retry_delay"), parse_duration),
-    **dict.fromkeys(("repeat", "keep_output"), whole_number),
-    **dict.fromkeys(("retries", "max_log_files"), _count),
-    "max_log_size": _size,
-    "save_output": _occasions,
-    "timezone": lambda text, key: find_zone(text.strip()),
+    "command": _text,
+    "shell": _text,
     "user": _user,
+    "workdir": _text,
+    "env_file": _text,
+    "schedule": _text,
+    "timezone": _zone,
+    "enabled": yes_or_no,
+    "jitter": parse_duration,
+    "repeat": whole_number,
+    "run_at_start": yes_or_no,
+    "catch_up": yes_or_no,
+    "allow_overlap": yes_or_no,
+    "every_host": yes_or_no,
+    "timeout": parse_duration,
+    "retries": _count,
+    "retry_delay": parse_duration,
+    "log_file": _text,
+    "max_log_size": _size,
+    "max_log_files": _count,
+    "save_output": _occasions,
+    "keep_output": whole_number,
+    "on_success": _text,
+    "on_failure": _text,
+    "mailto": _text,
+    "mailfrom": _text,
 }
 KEYS = [*_READERS, "task_name", "env"]

@@ -4,22 +4,18 @@ from __future__ import annotations
 
 import os
 import time
-from datetime import UTC, datetime
-from itertools import islice
+from datetime import datetime
 
 from periodic_tools.core import cli
 from periodic_tools.core.calendar.duration import format_duration, parse_duration
-from periodic_tools.core.calendar.schedule import Reboot
-from periodic_tools.core.calendar.timetable import Entry, Timetable
 from periodic_tools.core.calendar.zones import check_tz_variable
 from periodic_tools.core.errors import Failure, warn
-from periodic_tools.cron.job import Job
+from periodic_tools.cron.foreign_flags import translate
+from periodic_tools.cron.jobfile import Reading
 from periodic_tools.cron.sources import Loaded, Sources
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterable, Iterator
-
     from periodic_tools.core.cli import Arguments
 
 USAGE = """Run the jobs of crontabs, YAML task files and .rr.yaml, in the foreground.
@@ -39,6 +35,7 @@ The daemon:
   --listen HOST:PORT  Serve them on this address.
   --socket PATH       The socket for --status and --run, if there are several daemons.
   --grace DURATION    How long jobs get to end at shutdown; by default 30s.
+  --overlapping       Let a job start while its last run goes on.
   --until-done        Exit when no job will run again; with 1 if any failed.
   --passthrough-logs  Pass on jobs' output as it is, without tags.
   --json              Write the log, or a report, as JSON.
@@ -57,10 +54,7 @@ Instead of running:
 
 
 def main(argv: list[str]) -> int:
-    options = cli.parse(
-        USAGE, [word.replace("=", "", 1) if word[:3] in ("-c=", "-o=", "-p=") else word for word in argv]
-    )
-    count = 0 if options["--next"] is None else cli.whole_number(options["--next"], "--next", most=1_000_000)
+    options = cli.parse(USAGE, translate(argv))
     paths = [*filter(None, [options["--config"]]), *options["PATH"]]
     modes = [name for name in ("--test", "--next", "--status", "--run") if options[name] not in (None, False)]
     if len(modes) > 1:
@@ -76,13 +70,22 @@ def main(argv: list[str]) -> int:
     check_tz_variable(os.environ.get("TZ", ""))
     if not paths and options["--schedule"] is None:
         raise Failure("no PATH; name a crontab, a YAML file or a folder")
-    sources = Sources(paths, options["--system"], bool(options["--state"] or modes), options["--store"] is not None)
+    reading = Reading(
+        system=options["--system"],
+        has_state=bool(options["--state"]) or options["--store"] is not None,
+        shared=options["--store"] is not None,
+        checking=bool(modes),
+        defaults={"allow_overlap": "yes"} if options["--overlapping"] else {},
+    )
+    sources = Sources(paths, reading)
     loaded = sources.load(first=True)
-    for message in loaded.errors + (loaded.warnings if modes else []):
+    if modes:
+        from periodic_tools.cron.preview import preview
+
+        return preview(loaded, options)
+    for message in loaded.errors:
         warn(message)
-    if loaded.errors:
-        return 1
-    return _preview(loaded, options, count) if modes else _serve(sources, loaded, options)
+    return 1 if loaded.errors else _serve(sources, loaded, options)
 
 
 def _serve(sources: Sources, loaded: Loaded, options: Arguments) -> int:
@@ -114,46 +117,6 @@ def _serve(sources: Sources, loaded: Loaded, options: Arguments) -> int:
     finally:
         runner.supervisor.drain()
         control.close()
-
-
-def _preview(loaded: Loaded, options: Arguments, count: int) -> int:
-    now = time.time()
-    jobs = [job for job in loaded.jobs.values() if job.enabled]
-    if options["--schedule"] is not None:
-        jobs = [job := Job("", 0)]
-        job.name, job.schedule, job.command = " ".join(options["--schedule"].split()), options["--schedule"], ":"
-        job.complete(now)
-    if options["--from"] is not None:
-        from periodic_tools.core.calendar.dates import parse_date
-
-        zones = {job.times.zone for job in jobs}
-        now = parse_date(options["--from"], now, zones.pop() if len(zones) == 1 else None)
-    for job in jobs:
-        if job.path and job.times.next_after(now) is None and not isinstance(job.times, Reboot):
-            warn(f"{job.path}: line {job.line}: {job.name} never runs")
-    if options["--test"]:
-        if os.isatty(1):
-            cli.emit(f"ok: {len(jobs)} job{'s' * (len(jobs) != 1)}\n")
-        return int(bool(loaded.warnings))
-    runs = islice(_coming_runs(jobs, now), count)
-    if options["--json"]:
-        cli.emit_json([{"time": when, "name": name} for when, name in runs])
-    while lines := "" if options["--json"] else "".join(f"{when}\t{name}\n" for when, name in islice(runs, 1000)):
-        cli.emit(lines)
-    return 0
-
-
-def _coming_runs(jobs: Iterable[Job], now: float) -> Iterator[tuple[str, str]]:
-    """The daemon's own timetable, run without waiting."""
-    timetable, left = Timetable(now, 0), {job.name: job.repeat for job in jobs}
-    for job in jobs:
-        timetable.add(Entry(job.name, job.times, job.offset), now)
-    while (start := timetable.next_start()) < datetime(9999, 1, 1, tzinfo=UTC).timestamp():
-        for entry, _ in timetable.due(start):
-            yield entry.schedule.format(start), entry.name
-            left[entry.name] -= 1
-            if not left[entry.name]:
-                timetable.remove(entry.name)
 
 
 def _ask_daemon(options: Arguments) -> int:

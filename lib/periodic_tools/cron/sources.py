@@ -1,24 +1,28 @@
-"""The files behind the PATH operands: finding them, noticing changes, keeping the last good version."""
+"""The jobs behind the PATH operands, kept up to date as their files change.
+
+The daemon asks `has_changed` every second, and then calls `load`; at a HUP it calls `load` at once.
+Both may block, and one thread makes all the calls. Two rules protect the jobs that are running well:
+
+- A file with an error changes nothing: its last good version stays.
+- A file that is being rewritten in place is held back, since half a command must not run. That is one
+  that some process has open for writing, or one that has just become empty, as we cannot see every
+  writer. Neither wait lasts for ever.
+"""
 
 from __future__ import annotations
 
 import os
-import re
 import stat
 import time
-from codecs import BOM_UTF8
 
-from periodic_tools.core.calendar.schedule import Every
-from periodic_tools.core.errors import Failure, attempt
-from periodic_tools.cron.crontab import read_crontab
-from periodic_tools.cron.job import MOST_JOBS, Job, JobFile
+from periodic_tools.cron.job import Job, file_stem
+from periodic_tools.cron.jobfile import MOST_JOBS, JobFile, Reading
+from periodic_tools.cron.loading import load_file, name_clashes
+from periodic_tools.cron.survey import Survey, Version
 
-_LARGEST_FILE = 8 << 20
-_MOST_ENTRIES = 100_000
-_YAML = (".yml", ".yaml")
 _SETTLING_TIME = 0.2
-
-Signature = tuple[int, ...]
+_PATIENCE_WHILE_EMPTY = 5  # seconds without a further change
+_PATIENCE_WHILE_OPEN = 60
 
 
 class Loaded:
@@ -27,132 +31,163 @@ class Loaded:
     def __init__(self) -> None:
         self.jobs: dict[str, Job] = {}
         self.files: list[JobFile] = []
-        self.errors: list[str] = []
-        self.warnings: list[str] = []
+        self.errors: list[str] = []  # each bad line of each file that is refused
+        self.bad_files = 0
+        self.warnings: list[str] = []  # a file's are given once, when it is read
+        self.has_idle_path = False  # some PATH yields no job; a warning names it
+        self.passed_over: list[tuple[str, str]] = []  # the path, and why it does not count
+
+    def refuse(self, errors: list[str]) -> None:
+        self.errors += errors
+        self.bad_files += 1
 
 
 class Sources:
-    def __init__(self, paths: list[str], system: bool, has_state: bool, aligned: bool) -> None:
-        self.paths, self._system, self._has_state, self._aligned = paths, system, has_state, aligned
-        self._found: dict[str, dict[str, Signature]] = {}  # by operand, then by file
-        self._unlistable: dict[str, str] = {}
-        self._read: dict[str, tuple[Signature, JobFile]] = {}  # the last version that parsed
-        self._active: dict[str, JobFile] = {}
+    def __init__(self, paths: list[str], reading: Reading) -> None:
+        self.paths = paths
+        self._reading = reading
+        self._survey = Survey([], reading.system)  # at the last load
+        self._versions: dict[str, Version] = {}  # the last that was read of each file, good or bad
+        self._refused: set[str] = set()  # the files in which that version has errors
+        self._good: dict[str, JobFile] = {}  # the last without errors
+        self._active: dict[str, JobFile] = {}  # the last that also clashed with no other file
+        self._first_seen: dict[str, tuple[Version, float]] = {}  # of versions that are not read yet
 
     def has_changed(self) -> bool:
-        """Only once the files have come to rest: half a command must not run."""
-        seen = self._look()
-        if seen == (self._found, self._unlistable):
+        """Only once a change has come to rest."""
+        survey = self._look()
+        if survey.errors != self._survey.errors or survey.passed_over != self._survey.passed_over:
+            return True
+        if survey.versions == self._versions:
             return False
         time.sleep(_SETTLING_TIME)
         again = self._look()
-        before, first, second = (_signatures(found) for found in (self._found, seen[0], again[0]))
-        changed = {path for path in before.keys() | first.keys() if before.get(path) != first.get(path)}
-        return seen[1] != self._unlistable or any(first.get(path) == second.get(path) for path in changed)
+        held_back = self._held_back(again)
+        for path in (self._versions.keys() | again.versions.keys()) - held_back:
+            version = again.versions.get(path)
+            if version != self._versions.get(path) and version == survey.versions.get(path):
+                return True
+        return False
 
     def load(self, first: bool = False) -> Loaded:
-        loaded, before = Loaded(), _signatures(self._found)
-        self._found, self._unlistable = self._look()
-        loaded.errors += self._unlistable.values()
-        signatures = _signatures(self._found)
-        for path, signature in signatures.items():
-            if signature != before.get(path) or self._read.get(path, [None])[0] != signature:
-                try:
-                    self._read[path] = signature, self._parse(path)
-                except Failure as failure:
-                    loaded.errors.append(str(failure))
-        self._read = {path: self._read[path] for path in signatures if path in self._read}
+        loaded = Loaded()
+        survey = self._look()
+        self._survey = survey
+        loaded.passed_over = survey.passed_over
+        for error in survey.errors:
+            loaded.refuse([error])
+        for path in self._versions.keys() - survey.versions.keys():
+            del self._versions[path]
+            self._good.pop(path, None)
+            self._refused.discard(path)
+        held_back = set() if first else self._held_back(survey)
+        for path, version in survey.versions.items():
+            if path not in held_back and (version != self._versions.get(path) or path in self._refused):
+                self._read(path, version, loaded, first)
         self._combine(loaded)
-        for operand, found in self._found.items():
-            if first and not os.path.exists(operand):
-                loaded.errors.append(f"cannot read {operand}: No such file or directory")
-            elif not loaded.errors and not any(self._active[path].jobs for path in found if path in self._active):
-                hint = "; a folder is searched for .yml and .yaml, or with --system for crontabs"
-                loaded.warnings.append(f"{operand} yields no job" + hint * os.path.isdir(operand))
+        self._note_idle_operands(loaded, first)
         return loaded
+
+    def _look(self) -> Survey:
+        return Survey(self.paths, self._reading.system, self._survey)
+
+    def _held_back(self, survey: Survey) -> set[str]:
+        now = time.monotonic()
+        earlier = self._first_seen
+        self._first_seen = {}
+        empty = set()
+        recent = []
+        for path, version in survey.versions.items():
+            if version == self._versions.get(path):
+                continue
+            seen, since = earlier.get(path, (version, now))
+            if seen != version:
+                since = now
+            self._first_seen[path] = version, since
+            if version.size == 0 and now - since < _PATIENCE_WHILE_EMPTY:
+                empty.add(path)
+            elif now - since < _PATIENCE_WHILE_OPEN:
+                recent.append(path)
+        return empty | _open_for_writing(recent)
+
+    def _read(self, path: str, version: Version, loaded: Loaded, first: bool) -> None:
+        file, version_read = load_file(path, self._reading)
+        if version_read not in (None, version) and not first:  # a writer came after our look
+            return
+        self._versions[path] = version
+        loaded.warnings += file.warnings
+        file.warnings = []
+        if file.errors:
+            loaded.refuse(file.errors)
+            self._refused.add(path)
+        else:
+            self._good[path] = file
+            self._refused.discard(path)
 
     def _combine(self, loaded: Loaded) -> None:
         """Unchanged files come first, so a clash of names is the changed file's fault."""
+        files = [self._good[path] for path in self._survey.versions if path in self._good]
+        files.sort(key=lambda file: file is not self._active.get(file.path))
         active = {}
-        for path, (_, file) in sorted(self._read.items(), key=lambda item: item[1][1] is not self._active.get(item[0])):
-            if clash := _clash(file, loaded.jobs):
-                loaded.errors.append(clash)
-                file = self._active.get(path, JobFile())
-            active[path] = file
-            loaded.jobs.update([(job.name, job) for job in file.jobs if job.name not in loaded.jobs])
-        self._active, loaded.files = active, list(active.values())
+        for file in files:
+            errors = name_clashes(file, loaded.jobs) if loaded.jobs else []
+            if len(file.jobs) + len(loaded.jobs) > MOST_JOBS:
+                errors = [f"{file.path}: there may be {MOST_JOBS} jobs at most"]
+            if errors:
+                loaded.refuse(errors)
+                if file.path not in self._active:
+                    continue
+                file = self._active[file.path]
+            active[file.path] = file
+            for job in file.jobs:
+                loaded.jobs.setdefault(job.name, job)
+        self._active = active
+        loaded.files = list(active.values())
+        _number_twins(loaded.files)
 
-    def _look(self) -> tuple[dict[str, dict[str, Signature]], dict[str, str]]:
-        found: dict[str, dict[str, Signature]] = {}
-        unlistable = {}
-        for operand in self.paths:
-            try:
-                with attempt("read", operand):
-                    found[operand] = self._files_under(operand)
-            except Failure as failure:
-                found[operand], unlistable[operand] = self._found.get(operand, {}), str(failure)
-        return found, unlistable
+    def _note_idle_operands(self, loaded: Loaded, first: bool) -> None:
+        for operand, paths in self._survey.by_operand.items():
+            has_jobs = any(self._active[path].jobs for path in paths if path in self._active)
+            if first and not paths and not os.path.exists(operand):
+                loaded.refuse([f"cannot read {operand}: No such file or directory"])
+            elif not has_jobs and not loaded.errors:
+                loaded.has_idle_path = True
+                hint = "; a folder is searched for .yml and .yaml, or with --system for crontabs"
+                loaded.warnings.append(f"{operand} yields no job{hint if os.path.isdir(operand) else ''}")
 
-    def _files_under(self, operand: str) -> dict[str, Signature]:
-        files: dict[str, Signature] = {}
-        waiting, visited, listed = [operand], set(), 0
-        while waiting:
-            path = waiting.pop()
-            try:
-                info = os.stat(path)
-                if stat.S_ISDIR(info.st_mode) and (info.st_dev, info.st_ino) not in visited:
-                    visited.add((info.st_dev, info.st_ino))
-                    entries = sorted(os.scandir(path), key=lambda entry: entry.name, reverse=True)
-                    waiting += [entry.path for entry in entries if self._counts(entry)]
-                    listed += len(entries)
-                elif stat.S_ISREG(info.st_mode):
-                    files[path] = info.st_ino, info.st_size, info.st_mtime_ns, info.st_ctime_ns
-                elif path == operand:  # a pipe is read once
-                    files[path] = ()
-            except FileNotFoundError:
-                continue
-            if listed > _MOST_ENTRIES:
-                raise Failure(f"cannot read {operand}: a folder may hold {_MOST_ENTRIES} entries at most")
-        return files
 
-    def _counts(self, entry: os.DirEntry[str]) -> bool:
-        if self._system:  # Debian's rule keeps out the leftovers of editors and packages
-            return bool(re.fullmatch(r"[\w-]+", entry.name, re.ASCII)) and not entry.is_dir()
-        return not entry.name.startswith(".") and (entry.name.lower().endswith(_YAML) or entry.is_dir())
-
-    def _parse(self, path: str) -> JobFile:
-        with attempt("read", path), open(path, "rb") as stream:
-            data = stream.read(_LARGEST_FILE + 1)
-            if self._system and os.fstat(stream.fileno()).st_mode & stat.S_IWOTH and os.path.isfile(path):
-                raise Failure(f"{path}: anyone may write to it, and so run commands as any user; run chmod o-w")
-        if len(data) > _LARGEST_FILE:
-            raise Failure(f"{path}: a file may be {_LARGEST_FILE >> 20} MiB at most")
-        if path.lower().endswith(_YAML):
-            from periodic_tools.cron.yamljobs import read_yaml
-
-            file = read_yaml(data, path, time.time())
-        elif b"\0" in data:
-            raise Failure(f"{path}: it is binary or UTF-16; save it as UTF-8")
-        else:
-            file = read_crontab(os.fsdecode(data.removeprefix(BOM_UTF8)), path, time.time(), self._system)
+def _number_twins(files: list[JobFile]) -> None:
+    """Give each unnamed job an identity of its own, even where two folders have files of one name."""
+    counts: dict[str, dict[str, int]] = {}  # by file stem and user, then by command
+    for file in sorted(files, key=lambda file: file.path):
+        stem = file_stem(file.path)
         for job in file.jobs:
-            if job.catch_up and not self._has_state:
-                raise Failure(f"{path}: line {job.line}: catch_up needs --state DIR")
-            if self._aligned and isinstance(job.times, Every):  # so that replicas agree
-                job.times.origin = 0
-        return file
+            if not job.has_own_name:
+                by_command = counts.setdefault(f"{stem}/{job.user}", {})
+                count = by_command.get(job.command, 0)
+                by_command[job.command] = count + 1
+                if count != job.twins_before:
+                    job.twins_before = count
 
 
-def _signatures(found: dict[str, dict[str, Signature]]) -> dict[str, Signature]:
-    return {path: signature for files in found.values() for path, signature in files.items()}
+def _open_for_writing(paths: list[str]) -> set[str]:
+    """Those that are, by a process that we can see."""
+    if not paths:
+        return set()
+    from periodic_tools.core.system import procfs
+
+    wanted = {os.path.realpath(path): path for path in paths}
+    found = set()
+    for process in procfs.processes():
+        for fd in procfs.descriptors(process.pid):
+            path = wanted.get(procfs.open_file_name(process.pid, fd))
+            if path and _is_writable(f"/proc/{process.pid}/fd/{fd}"):
+                found.add(path)
+    return found
 
 
-def _clash(file: JobFile, others: dict[str, Job]) -> str | None:
-    own: dict[str, Job] = {}
-    for job in file.jobs:
-        if twin := others.get(job.name) or own.get(job.name):
-            return f"{job.path}: line {job.line}: the name '{job.name}' is also used in {twin.path}, line {twin.line}"
-        own[job.name] = job
-    if len(own) + len(others) > MOST_JOBS:
-        return f"{file.jobs[0].path}: there may be {MOST_JOBS} jobs at most"
-    return None
+def _is_writable(descriptor_link: str) -> bool:
+    try:
+        return bool(os.lstat(descriptor_link).st_mode & stat.S_IWUSR)  # the link's mode shows how it was opened
+    except OSError:
+        return False

@@ -6,90 +6,145 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from datetime import UTC, tzinfo
 
 from periodic_tools.core.calendar.duration import parse_duration
 from periodic_tools.core.calendar.zones import find_zone
+from periodic_tools.core.cli import one_of
 from periodic_tools.core.errors import Failure
-from periodic_tools.cron.job import KEYS, Job, JobFile, unknown_key
-from periodic_tools.cron.log import parse_level
+from periodic_tools.cron.job import KEYS, Job, unknown_key
+from periodic_tools.cron.jobfile import JobFile
 from periodic_tools.cron.yamltree import Misread, Node, read_documents
 
 _VARIABLE = re.compile(r"\$\{(\w+)(?::-([^{}]*))?\}")
 _SHELL_CODE = ("command", "on_failure", "on_success")  # the shell expands these, and safely
+_LIST_SEPARATORS = {"save_output": ",", "mailto": ",", "ok_status": ",", "later_status": ",", "notify": " "}
+_CRON_KEYS = ("timezone", "grace_period", "jobs")
+_LEVEL_ALIASES = {"warning": "warn", "panic": "error", "fatal": "error"}
 _ABSENT = Node(None, 1)
 
+Keys = dict[str, Node]
 
-def read_yaml(data: bytes, path: str, now: float) -> JobFile:
-    file, name = JobFile(), os.path.basename(path)
-    try:
-        for document in read_documents(data):
+
+def read_yaml(data: bytes, file: JobFile) -> None:
+    documents = []
+    with _noting_errors(file, 1):
+        documents = read_documents(data)
+    for document in documents:
+        with _noting_errors(file, document.line):
             keys = _keys(document)
-            if "cron" in keys or name.startswith(".rr.") or ("version" in keys and "command" not in keys):
-                _read_roadrunner(keys, file, path, now)
+            if _is_roadrunner(keys, file.path):
+                _read_roadrunner(keys, file)
             else:
-                job = Job(path, document.line)
-                if not (keys.get("name", _ABSENT).value or keys.get("task_name", _ABSENT).value):
-                    keys = keys | {"task_name": Node(os.path.splitext(name)[0], document.line)}
-                _read_job(job, keys, file, now)
-    except Failure as failure:
-        raise Failure(f"{path}: {failure}") from None
-    return file
+                _read_task(keys, file, document.line)
 
 
-def _read_roadrunner(top: dict[str, Node], file: JobFile, path: str, now: float) -> None:
-    cron = _keys(top.get("cron", _ABSENT))
-    for key in cron.keys() - (known := ("timezone", "grace_period", "jobs")):
-        raise Misread(cron[key].line, unknown_key(key, known))
+def _is_roadrunner(keys: Keys, path: str) -> bool:
+    if "cron" in keys or os.path.basename(path).startswith(".rr."):
+        return True
+    return "version" in keys and "command" not in keys
+
+
+def _read_task(keys: Keys, file: JobFile, line: int) -> None:
+    if not (keys.get("name", _ABSENT).value or keys.get("task_name", _ABSENT).value):
+        stem, _ = os.path.splitext(os.path.basename(file.path))
+        keys = keys | {"task_name": Node(stem, line)}
+    _read_job(file.new_job(line), keys, file)
+
+
+def _read_roadrunner(top: Keys, file: JobFile) -> None:
     file.is_roadrunner = True
-    with _setting(cron, "timezone") as text:
-        zone = find_zone(text or "UTC")
-    with _setting(cron, "grace_period") as text:
-        file.grace_period = parse_duration(text, "grace_period") if text else None
-    with _setting(_keys(top.get("metrics", _ABSENT)), "address") as text:
-        file.address = text
-    with _setting(_keys(top.get("logs", _ABSENT)), "level") as text:
-        file.level = text and parse_level(text)
+    cron = _keys(top.get("cron", _ABSENT))
+    for key, node in cron.items():
+        if key not in _CRON_KEYS:
+            file.refuse(node.line, unknown_key(key, _CRON_KEYS))
+    zone = _read_settings(top, cron, file)
     jobs = cron.get("jobs", _ABSENT)
     if not isinstance(jobs.value, list | None):
         raise Misread(jobs.line, "jobs must be a list, with a dash before each job")
+    folder = os.path.dirname(os.path.abspath(file.path))  # RoadRunner moves there as it starts
     for node in jobs.value or []:
-        job = Job(path, node.line)
-        job.timezone, job.discards_output = zone, True
-        _read_job(job, _keys(node), file, now)
+        job = file.new_job(node.line)
+        job.timezone = zone
+        job.workdir = folder
+        job.discards_output = True
+        with _noting_errors(file, node.line):
+            _read_job(job, _keys(node), file)
 
 
-def _read_job(job: Job, keys: dict[str, Node], file: JobFile, now: float) -> None:
-    expand = _expand if file.is_roadrunner else str
+def _read_settings(top: Keys, cron: Keys, file: JobFile) -> tzinfo | None:
+    """Those of the daemon go on the file. Returns the jobs' zone."""
+    zone: tzinfo | None = UTC
+    if node := cron.get("timezone"):
+        with _noting_errors(file, node.line):
+            zone = find_zone(_setting(node, "timezone") or "UTC")
+    if node := cron.get("grace_period"):
+        with _noting_errors(file, node.line):
+            if text := _setting(node, "grace_period"):
+                file.grace_period = parse_duration(text, "grace_period")
+    if node := _keys(top.get("metrics", _ABSENT)).get("address"):
+        with _noting_errors(file, node.line):
+            file.address = _setting(node, "address")
+    if node := _keys(top.get("logs", _ABSENT)).get("level"):
+        with _noting_errors(file, node.line):
+            if text := _setting(node, "level").lower():
+                file.level = one_of(_LEVEL_ALIASES.get(text, text), "the level", ("debug", "info", "warn", "error"))
+    return zone
+
+
+def _read_job(job: Job, keys: Keys, file: JobFile) -> None:
+    errors_before = len(file.errors)
     for key, node in keys.items():
-        with _at(node.line):
-            if key == "env":
-                for name, value in _variables(node):
-                    job.add_variable(name, expand(value))
-            elif key in ("save_output", "mailto") and isinstance(node.value, list):
-                job.set(key, ",".join(_text(each, key) for each in node.value))
-            elif key == "jobs":
-                raise Failure("unknown key 'jobs'; a list of jobs goes under `cron:`, as in .rr.yaml")
-            elif node.value is not None or key not in KEYS:
-                job.set(key, _text(node, key) if key in _SHELL_CODE else expand(_text(node, key)))
-    with _at(keys["schedule"].line if job.schedule and job.command and job.name else job.line):
-        job.complete(now)
-        file.add(job)
+        try:
+            _read_key(job, key, node, expands=file.is_roadrunner)
+        except Failure as failure:
+            file.refuse(node.line, failure)
+    has_all_parts = job.schedule and job.command and job.name
+    if has_all_parts or len(file.errors) == errors_before:  # a misspelt key is not also a missing one
+        line = keys["schedule"].line if has_all_parts else job.line
+        try:
+            file.add(job, line)
+        except Failure as failure:
+            file.refuse(line, failure)
+
+
+def _read_key(job: Job, key: str, node: Node, expands: bool) -> None:
+    if key == "jobs":
+        raise Failure("unknown key 'jobs'; a list of jobs goes under `cron:`, as in .rr.yaml")
+    if key not in KEYS:
+        raise Failure(unknown_key(key, KEYS))
+    if node.value is None:
+        return
+    if key == "env":
+        for name, value in _variables(node):
+            job.add_variable(name, _expand(value) if expands else value)
+        return
+    if key in _LIST_SEPARATORS and isinstance(node.value, list):
+        text = _LIST_SEPARATORS[key].join(_text(each, key) for each in node.value)
+    else:
+        text = _text(node, key)
+    job.set(key, _expand(text) if expands and key not in _SHELL_CODE else text)
 
 
 def _variables(node: Node) -> list[tuple[str, str]]:
     if isinstance(node.value, dict):
         return [(name, _text(value, name)) for name, value in node.value.items()]
-    pairs = [_text(each, "env").partition("=") for each in (node.value if isinstance(node.value, list) else [node])]
-    if node.value is not None and not all(equals for _, equals, _ in pairs):
-        raise Failure("env must be a mapping, or a list of NAME=value")
-    return [(name, value) for name, equals, value in pairs if equals]
+    variables = []
+    for each in node.value if isinstance(node.value, list) else [node]:
+        name, equals, value = _text(each, "env").partition("=")
+        if not equals:
+            raise Failure("env must be a mapping, or a list of NAME=value")
+        variables.append((name, value))
+    return variables
 
 
-def _keys(node: Node) -> dict[str, Node]:
-    if not isinstance(node.value, dict | None):
+def _keys(node: Node) -> Keys:
+    if node.value is None:
+        return {}
+    if not isinstance(node.value, dict):
         raise Misread(node.line, "expected `key: value` lines here")
-    keys = {key.lower(): value for key, value in (node.value or {}).items()}
-    if len(keys) < len(node.value or {}):
+    keys = {key.lower(): value for key, value in node.value.items()}
+    if len(keys) < len(node.value):
         raise Misread(node.line, "a key is given twice, in different letter case")
     return keys
 
@@ -100,20 +155,18 @@ def _text(node: Node, key: str) -> str:
     return node.value or ""
 
 
+def _setting(node: Node, key: str) -> str:
+    return _expand(_text(node, key)).strip()
+
+
 def _expand(text: str) -> str:
+    """${NAME} and ${NAME:-default}, from our own environment."""
     return _VARIABLE.sub(lambda found: os.environ.get(found[1]) or found[2] or "", text)
 
 
 @contextmanager
-def _at(line: int) -> Iterator[None]:
+def _noting_errors(file: JobFile, line: int) -> Iterator[None]:
     try:
         yield
     except Failure as failure:
-        raise Misread(line, failure) from None
-
-
-@contextmanager
-def _setting(keys: dict[str, Node], key: str) -> Iterator[str]:
-    node = keys.get(key, _ABSENT)
-    with _at(node.line):
-        yield _expand(_text(node, key)).strip()
+        file.refuse(failure.line if isinstance(failure, Misread) else line, failure)

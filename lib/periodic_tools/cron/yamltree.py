@@ -17,57 +17,91 @@ class Node:
     __slots__ = ("line", "value")
 
     def __init__(self, value: str | list[Node] | dict[str, Node] | None, line: int) -> None:
-        self.value, self.line = value, line
+        self.value = value
+        self.line = line
 
 
 class Misread(Failure):
-    def __init__(self, line: int, message: object) -> None:
-        super().__init__(f"line {line}: {message}")
+    def __init__(self, line: int, message: str) -> None:
+        super().__init__(message)
+        self.line = line
 
 
 def read_documents(data: bytes) -> list[Node]:
+    builder = _TreeBuilder()
     try:
-        return _build(data)
+        for event in yaml.parse(data, _LOADER):
+            builder.take(event)
     except yaml.MarkedYAMLError as error:
-        line = error.problem_mark.line if error.problem_mark else 0
-        hint = "; quote a value that starts with * or @" * ("alias" in str(error) or "any token" in str(error))
-        if b"".join(data.splitlines()[line : line + 1]).lstrip(b" ").startswith(b"	"):
-            hint = "; indent with spaces, not tabs"
-        raise Misread(line + 1, f"{error.problem}{hint}") from None
-    except yaml.YAMLError as error:
-        raise Failure(f"it is not UTF-8 text: {str(error).splitlines()[0]}") from None
+        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        raise Misread(line, f"{error.problem}{_hint(error, data, line)}") from None
+    except yaml.reader.ReaderError as error:
+        line = data.count(b"\n", 0, error.position) + 1
+        raise Misread(line, f"it is not UTF-8 text: {error.reason}") from None
+    return [document for document in builder.items if document.value is not None]
 
 
-def _build(data: bytes) -> list[Node]:
-    """From the parser's events, so that a limit is enforced before the work is done."""
-    open_nodes: list[tuple[list[Node], yaml.CollectionStartEvent, int, int]] = []
-    items: list[Node] = []
-    anchors: dict[str | None, tuple[Node, int]] = {}
-    count = 0
-    for event in yaml.parse(data, _LOADER):
+def _hint(error: yaml.MarkedYAMLError, data: bytes, line: int) -> str:
+    text = b"".join(data.splitlines()[line - 1 : line])
+    if text.lstrip(b" ").startswith(b"\t"):
+        return "; indent with spaces, not tabs"
+    if "alias" in str(error.context) or "any token" in str(error.problem):
+        return "; quote a value that starts with * or @"
+    return ""
+
+
+class _OpenCollection:
+    def __init__(self, start: yaml.CollectionStartEvent, line: int, outer_items: list[Node], count_before: int) -> None:
+        self.start = start
+        self.line = line
+        self.outer_items = outer_items
+        self.count_before = count_before
+
+
+class _TreeBuilder:
+    """It works from the parser's events, so that a limit is enforced before the work is done."""
+
+    def __init__(self) -> None:
+        self.items: list[Node] = []  # of the innermost open collection; at the end, the documents
+        self._open: list[_OpenCollection] = []
+        self._anchors: dict[str, tuple[Node, int]] = {}  # each with the number of values in it
+        self._count = 0
+
+    def take(self, event: yaml.Event) -> None:
         line = event.start_mark.line + 1 if event.start_mark else 1
         if isinstance(event, yaml.ScalarEvent):
             is_null = not event.style and event.value in ("", "~", "null")
-            items.append(Node(None if is_null else os.fsdecode(event.value.encode(errors="replace")), line))
-            anchors[event.anchor], count = (items[-1], 1), count + 1
+            text = None if is_null else os.fsdecode(event.value.encode(errors="replace"))
+            self._add(Node(text, line), 1, event.anchor)
         elif isinstance(event, yaml.AliasEvent):
-            if event.anchor not in anchors:
+            if event.anchor not in self._anchors:
                 raise Misread(line, f"unknown alias *{event.anchor}; quote a value that starts with *")
-            items.append(anchors[event.anchor][0])
-            count += anchors[event.anchor][1]
+            node, size = self._anchors[event.anchor]
+            self._add(node, size, None)
         elif isinstance(event, yaml.CollectionStartEvent):
-            open_nodes.append((items, event, line, count))
-            items, count = [], count + 1
+            self._open.append(_OpenCollection(event, line, self.items, self._count))
+            self.items = []
         elif isinstance(event, yaml.CollectionEndEvent):
-            outer, start, line, count_before = open_nodes.pop()
-            outer.append(Node(_mapping(items) if isinstance(start, yaml.MappingStartEvent) else items, line))
-            items, anchors[start.anchor] = outer, (outer[-1], count - count_before)
-        if len(open_nodes) > _DEEPEST or count > _MOST_VALUES:
+            self._close(self._open.pop())
+        if len(self._open) > _DEEPEST or self._count > _MOST_VALUES:
             raise Misread(line, f"YAML may nest {_DEEPEST} deep and hold {_MOST_VALUES} values, aliases included")
-    return [document for document in items if document.value is not None]
+
+    def _close(self, collection: _OpenCollection) -> None:
+        value = _mapping(self.items) if isinstance(collection.start, yaml.MappingStartEvent) else self.items
+        size = self._count - collection.count_before + 1
+        self.items = collection.outer_items
+        self._count = collection.count_before
+        self._add(Node(value, collection.line), size, collection.start.anchor)
+
+    def _add(self, node: Node, size: int, anchor: str | None) -> None:
+        self.items.append(node)
+        self._count += size
+        if anchor:
+            self._anchors[anchor] = node, size
 
 
 def _mapping(items: list[Node]) -> dict[str, Node]:
+    """The items are keys and values in turn."""
     own: dict[str, Node] = {}
     merged: dict[str, Node] = {}
     for key, node in zip(items[::2], items[1::2], strict=True):
@@ -78,7 +112,8 @@ def _mapping(items: list[Node]) -> dict[str, Node]:
         if key.value != "<<":
             own[key.value] = node
             continue
-        for source in reversed(node.value) if isinstance(node.value, list) else [node]:
+        sources = node.value if isinstance(node.value, list) else [node]
+        for source in reversed(sources):  # the first has the last word
             if not isinstance(source.value, dict):
                 raise Misread(key.line, "<< needs a mapping")
             merged |= source.value

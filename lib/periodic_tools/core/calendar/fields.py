@@ -174,6 +174,11 @@ def surprises(words: list[str], crontab: bool) -> list[str]:
             f"a day must match both '{fields[DAY]}' and '{fields[WEEKDAY]}', as in Debian's cron and cronie;"
             " supercronic and busybox run the job when either matches"
         )
+    elif crontab and both_elsewhere and not both_here:
+        found.append(
+            f"a day may match either '{fields[DAY]}' or '{fields[WEEKDAY]}', as in Debian's cron and cronie,"
+            " so every day does; write a plain * for the field that should not count"
+        )
     return found
 
 

@@ -152,7 +152,7 @@ def parse_schedule(text: str, zone: tzinfo | None, now: float, crontab: bool = F
 
 def schedule_surprises(text: str, crontab: bool) -> list[str]:
     """Where a valid schedule may not do what its author meant."""
-    if "@" in text or "/" not in text:  # only a step can surprise
+    if "@" in text or not ("/" in text or ",*" in text):  # spare the plain ones the work
         return []
     return surprises([word for word in text.split() if "=" not in word], crontab)
 

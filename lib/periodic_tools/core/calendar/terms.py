@@ -16,6 +16,9 @@ class FieldKind:
         self.size = last - first + 1
         self._words = words.split()
 
+    def has_name(self, text: str) -> bool:
+        return len(text) >= 3 and any(word.startswith(text) for word in self._words)
+
     def value(self, text: str) -> int:
         """A number, or three or more letters of a name. Like all here, it raises ValueError."""
         if text.isascii() and text.isdigit():
