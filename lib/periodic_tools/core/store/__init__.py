@@ -13,7 +13,7 @@ def store_url(option: str | None) -> str | None:
 
 def check_url(url: str) -> None:
     """Refuse a URL that could never work, without connecting."""
-    from periodic_tools.core.store.postgres.session import read_url
+    from periodic_tools.core.store.postgres.connecting import read_url
 
     read_url(url)
 

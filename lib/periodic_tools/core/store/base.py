@@ -52,8 +52,12 @@ def wait_for_slot(take: Callable[[int], bool], slots: int, deadline: float) -> b
 
 
 class Store(ABC):
-    lost: str | None = None  # why our locks can no longer be trusted
     remote = False  # calls cross a network, so a loop must make them on a thread
+
+    @property
+    def lost(self) -> str | None:
+        """Why our locks can no longer be trusted."""
+        return None
 
     def on_loss(self, callback: Callable[[], object]) -> None:  # noqa: B027
         """Have another thread call back when `lost` is set. Not every store can be lost."""

@@ -34,7 +34,7 @@ class Journal(ABC):
 
     @abstractmethod
     def take(self, ids: list[bytes], most: int) -> Taken:
-        """Go through the IDs in order, until `most` of them are ours."""
+        """Go through the IDs in order, until `most` of them are ours. A store short of locks may stop sooner."""
 
     @abstractmethod
     def record(self, results: list[tuple[list[bytes], int]], released: list[bytes]) -> None:
