@@ -81,18 +81,6 @@ def frequency_named(word: str) -> str | None:
     return period.name if period else None
 
 
-def period_key(frequency: str, now: float) -> str:
-    return parse_frequency(frequency).key(now)
-
-
-def next_period_start(frequency: str, now: float) -> int:
-    return parse_frequency(frequency).next_start(now)
-
-
-def previous_period_start(frequency: str, now: float) -> int:
-    return parse_frequency(frequency).previous_start(now)
-
-
 def iso_time(moment: float) -> str:
     text = time.strftime("%Y-%m-%dT%H:%M:%S%z", time.localtime(moment))
     return f"{text[:-2]}:{text[-2:]}"
