@@ -98,8 +98,9 @@ class PeriodicPlan(Plan):
             "PERIODIC_DIRS=(jobs:year) PERIODIC_NICE=0",
             "PERIODIC_LOGDIR=state/log PERIODIC_TIMEDIR=state/times PERIODIC_LOCKFILE=state/lock",
         ]
-        self.in_flight = self.chance.choice([1, 1, 2, 3])
-        options = [f"-j{self.in_flight}"]
+        slots = self.chance.choice([1, 1, 2, 3])
+        options = [f"-j{slots}"]
+        self.in_flight = 1 if slots == 1 else 3  # within a stage, a part may start while another is being recorded
         self.in_order = not self.maybe()
         if not self.in_order:
             options.append("--keep-going")
