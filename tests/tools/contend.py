@@ -7,7 +7,7 @@ as `pp_every run` does. An empty URL means files.
 import os
 import sys
 
-from periodic_tools.core.records import open_store
+from periodic_tools.core.store import open_store
 
 store = open_store(sys.argv[1] or None)
 for number in range(int(sys.argv[2])):
