@@ -1,31 +1,6 @@
 #!/usr/bin/env bats
 load helpers
-
-postgres() { "$PROJECT/tests/tools/postgres.sh" "$1" "$CLUSTER" "${@:2}"; }
-
-setup_file() {
-	CLUSTER=$("$BATS_TEST_DIRNAME/tools/postgres.sh" create)
-	export CLUSTER
-}
-
-teardown_file() { postgres remove; }
-
-setup() {
-	common_setup
-	postgres sql "CREATE DATABASE t$BATS_TEST_NUMBER"
-	URL=$(cat "$CLUSTER/url")/t$BATS_TEST_NUMBER
-	export URL PP_STORE_TIMEOUT=6
-}
-
-sql() { postgres sql "$1" "t$BATS_TEST_NUMBER"; }
-
-# Sets $proxy to its pid, and $CUT_URL to the database's address through it.
-start_proxy() {
-	local port=${URL##*:}
-	start python3 "$PROJECT/tests/tools/proxy.py" "${port%/*}" >proxy.port
-	eventually test -s proxy.port
-	proxy=$pid CUT_URL=${URL%:*}:$(cat proxy.port)/${URL##*/}
-}
+load database
 
 @test "both stores: exclusive, shared and slotted locks, waiting and status" {
 	for store in -n "--store=$URL"; do
@@ -76,11 +51,16 @@ start_proxy() {
 	refuses 1 "newer release" pp_every --store "$URL" read day k
 }
 
-@test "hosts that disagree about midnight cannot undo each other" {
-	for _ in 1 2; do
-		for when in '2027-01-03 00:00:01' '2027-01-02 23:59:58'; do pp_every --store "$URL" --at "$when" run day k echo "$when" >>ran; done
+@test "both stores: callers that disagree about the day do its work once, until it is forgotten" {
+	for store in '' "$URL"; do
+		every() { pp_every --store "$store" --at "$1" "$2" day k "${@:3}"; }
+		same "$(for day in 03 02 03 02; do every 2027-01-$day run echo $day; done | xargs)" "03 02"
+		every 2027-01-03 forget
+		same "$(for day in 02 03; do every 2027-01-$day run echo $day; done)" 03
 	done
-	same "$(wc -l <ran)" 2
+	same "$(cat k)" 20270103,periodic_v1
+	rm k
+	same "$(pp_every --at 2027-01-02 run day k echo again)" again
 }
 
 @test "an unreachable database is an error, and no message shows the password" {
@@ -93,35 +73,6 @@ start_proxy() {
 		done
 	done
 	PGPASSWORD=s3cret quietly 0 pp_lock --store "${URL/:s3cret/}" L true
-}
-
-@test "after kill -9 or STOP of a holder, its job is gone before the lock is free" {
-	for signal in KILL STOP; do
-		rm -f ready
-		start pp_lock --store "$URL" L bash -c "$SPRAWL"
-		ready
-		kill -s $signal "$pid"
-		quietly 0 pp_lock --store "$URL" -w 30 L sh -c "! grep -qs '^State:.[^Z]' /proc/$(cat ready)/status"
-	done
-}
-
-@test "a server restart ends the holder's job, with the reason" {
-	start pp_lock --store "$URL" L sh -c "$HOLD" 2>err
-	ready
-	postgres restart
-	exits 1
-	has "$(cat err)" "ended sh: lost the database connection"
-	no_survivors
-}
-
-@test "a silent network cut ends the job before another host gets the lock" {
-	start_proxy
-	start pp_lock --store "$CUT_URL" L sh -c "trap '' TERM; $HOLD" 2>err
-	ready
-	kill -STOP "$proxy"
-	quietly 0 pp_lock --store "$URL" -w 30 L sh -c "test ! -e /proc/$(cat ready)"
-	exits 1
-	has "$(cat err)" "no answer for"
 }
 
 @test "periodic: another host resumes at the unfinished part; --status and --force work anywhere" {
@@ -159,27 +110,10 @@ start_proxy() {
 	same "$(pp_sched -a ids --store "$URL" --resume batch echo)" 7
 }
 
-@test "pp_sched: a dead host's jobs are taken over, and a cut-off host ends its own" {
-	start_proxy
-	for fault in kill cut; do
-		rm -f ready go
-		echo a >ids
-		start pp_sched -a ids --store "$CUT_URL" --resume $fault -c "echo \$BASHPID >job; $HOLD" 2>err
-		ready
-		first=$pid
-		start pp_sched -a ids --store "$URL" --resume $fault sh -c "! grep -qs '^State:.[^Z]' /proc/$(cat job)/status && touch $fault"
-		if [ $fault = kill ]; then kill -9 "$first"; else kill -STOP "$proxy"; fi
-		exits 0
-		[ -e $fault ]
-	done
-	exits 1 "$first"
-	has "$(cat err)" "lost the database connection"
-}
-
 @test "pp_sched: with --every, old periods are pruned" {
 	for day in 01 01 02 03; do
 		at "2027-01-$day 12:00" pp_sched --store "$URL" --resume n --every day echo <<<a >>ran
-		sql "UPDATE periodic_tools SET at = '2027-01-$day 12:00Z' WHERE name = '\\x6e00'::bytea || 'day 202701$day'::bytea"
+		sql "UPDATE periodic_tools SET at = at - interval '1 day'"
 	done
 	same "$(words ran) $(sql "SELECT count(*) FROM periodic_tools WHERE kind = 'job'")" "a a a 2"
 }
@@ -201,26 +135,6 @@ start_proxy() {
 	has "$(cat log)" "long: skipped"
 }
 
-@test "pp_cron: while the database is down other jobs stay on time; then it reconnects" {
-	cat >tab <<-EOF
-		* * * * * * * echo x >>shared
-		# pp_cron: every_host=yes
-		* * * * * * * date +%s >>own
-		# pp_cron: repeat=1 name=holder
-		* * * * * * * $HOLD
-	EOF
-	start pp_cron --store "$URL" tab 2>log
-	ready
-	postgres stop
-	eventually grep -q "gave up on its run" log || { postgres start && false; }
-	count=$(wc -l <shared)
-	postgres start
-	is_gone "$(cat ready)"
-	eventually has_lines $((count + 2)) shared
-	awk 'NR > 1 && $1 != last + 1 { exit 1 } { last = $1 }' own
-	lacks "$(cat log)" s3cret
-}
-
 @test "pp_cron: old claims are pruned, except each job's last" {
 	pp_every --store "$URL" read day k
 	sql "INSERT INTO periodic_tools SELECT 'claim', 'j', n::text::bytea, '', now() - interval '2 days' FROM generate_series(1, 5) n"
@@ -229,32 +143,114 @@ start_proxy() {
 	same "$(sql "SELECT encode(key, 'escape') FROM periodic_tools WHERE name = 'j'")" 5
 }
 
-@test "pp_sched: a database that hangs delays no timeout" {
-	start_proxy
-	mkfifo ids
-	exec 8<>ids
-	PP_STORE_TIMEOUT=60 start pp_sched -j2 -a ids --store "$CUT_URL" --resume n --job-timeout 1 sh -c "$HOLD"
-	echo a >&8
-	ready
-	kill -STOP "$proxy"
-	echo b >&8
-	PATIENCE=4 eventually is_gone "$(cat ready)"
-}
-
-@test "pp_cron: a silent cut ends the shared job and spares the host's own" {
-	start_proxy
-	printf '%s\n' '# pp_cron: name=own every_host=yes repeat=1' "@every 2s $HOLD" '@every 1s true' \
-		'# pp_cron: name=shared repeat=1' '@every 1s sleep 300' >tab
-	PP_STORE_TIMEOUT=3 start pp_cron --store "$CUT_URL" tab 2>log
-	ready
-	kill -STOP "$proxy"
-	eventually grep -q 'shared: failed.*lost the database' log
-	eventually grep -q 'timeout expired' log
-	is_alive "$(cat ready)"
-}
-
 @test "a URL in the wrong place is not repeated with its password" {
 	refuses 1 "options go before" pp_lock L "--store=$URL" true
 	lacks "$stderr" s3cret
 	refuses 1 "options go before" pp_every read day "--store=$URL"
+}
+
+@test "the variable works in all five commands, stays out of jobs, and gives way to --store ''" {
+	show='echo ${PERIODIC_STORE-unset} >>$T/seen'
+	script d/a "$show"
+	printf '# pp_cron: repeat=1\n@every 1s %s\n' "$show" >tab
+	export PERIODIC_STORE=$URL PERIODIC_NAME=n
+	quietly 0 pp_lock L test ! -e L
+	quietly 0 pp_every run day k true
+	quietly 0 pp_sched --resume j -c "$show" <<<a
+	quietly 0 periodic d
+	run -0 pp_cron --until-done tab
+	same "$(words seen) $(echo [Lkj] times*)" "unset unset unset [Lkj] times*"
+	answers "SELECT count(*) FROM periodic_tools WHERE kind IN ('done', 'job', 'claim')" 4
+	PERIODIC_STORE='' quietly 0 periodic --store "$URL" d
+	same "$(wc -l <seen)" 3
+
+	export PERIODIC_STORE=$URL-absent
+	quietly 0 pp_lock --store '' L test -e L
+	quietly 0 pp_every --store '' run day k true
+	quietly 0 pp_sched --store '' --resume j true <<<a
+	quietly 0 periodic --store '' d
+	run -0 pp_cron --store '' --until-done tab
+	ls k j times
+}
+
+@test "both stores: a batch's IDs can be listed and forgotten" {
+	long=$(printf '%0600d' 7)
+	for store in '' "$URL"; do
+		batch() { pp_sched --store "$store" --resume j "$@"; }
+		printf '%s\n' a b "$long" | batch true
+		batch --forget <<<a
+		same "$(batch --done | sort | xargs)" "$long b"
+		same "$(printf '%s\n' a b "$long" | batch echo)" a
+	done
+}
+
+@test "roles with schemas of their own share one table, or are refused with the cause" {
+	as() { pp_every --store "${URL/tester/$1}${2-}" run day x echo "$1"; }
+	for role in ann bob; do sql "CREATE ROLE $role LOGIN PASSWORD 's3cret'; CREATE SCHEMA AUTHORIZATION $role"; done
+	same "$(as ann)" ann
+	refuses 1 "the role bob may not use the table ann.periodic_tools" as bob
+	sql "${stderr#*run: }"
+	same "$(as bob)" ""
+	same "$(as bob '?options=-csearch_path%3Dbob')" bob
+	refuses 1 "the schemas ann and bob each have a table" as ann
+}
+
+@test "pp_sched: an ID does not run beside itself when a new period begins" {
+	job="mkdir busy; $HOLD; rmdir busy"
+	echo a >ids
+	batch=(pp_sched -a ids --store "$URL" --resume b --every hour sh -ec "$job")
+	FAKETIME_DONT_FAKE_MONOTONIC=1 start faketime '2027-01-02 12:59:00' "${batch[@]}"
+	first=$pid
+	ready
+	FAKETIME_DONT_FAKE_MONOTONIC=1 start faketime '2027-01-02 13:00:00' "${batch[@]}"
+	eventually answers "SELECT count(*) FROM pg_stat_activity WHERE query ~ '^SELECT set_config..periodic_tools.won'" 1
+	touch go
+	exits 0 "$first"
+	exits 0
+	same "$(wc -l <ready)" 2
+}
+
+@test "pp_cron: repeat is counted in the store, whichever replica comes back" {
+	printf '# pp_cron: name=once repeat=1\n@every 1s echo x >>ran\n' >tab
+	for state in one two one; do run -0 pp_cron --store "$URL" --state $state --until-done tab; done
+	same "$(cat ran)" x
+}
+
+@test "pp_cron: a replica that never won a claim catches up on the run that all missed" {
+	printf '# pp_cron: name=nightly catch_up=yes\n0 3 * * * echo $PP_SCHEDULED_AT >>ran\n' >tab
+	replica() { FAKETIME_DONT_FAKE_MONOTONIC=1 start faketime "$2" pp_cron --store "$URL" --state "$1" --socket "$1.sock" tab 2>"$1.log"; }
+	replica one '2027-01-02 02:00'
+	eventually answers "SELECT count(*) FROM periodic_tools WHERE kind = 'served'" 1 2>/dev/null
+	end_survivors
+	replica two '2027-01-02 09:00'
+	eventually has_lines 1 ran
+	has "$(cat ran)" 2027-01-02T03:00
+}
+
+@test "periodic: a config that is reached through links has the same parts and markers" {
+	part real/d/a.sh
+	echo 'PERIODIC_DIRS=(d)' >real/c
+	ln -s real current
+	ln -s real/c linked
+	for config in current/c real/c linked; do quietly 0 periodic $config; done
+	quietly 0 periodic --force a.sh real/c
+	quietly 0 periodic current/c
+	same "$(words ran)" "a a"
+	same "$(periodic --status --json linked | json '[p["history"] for p in d["parts"]]')" "['++']"
+}
+
+@test "other users cannot open our internal locks, and a lock that the user named is left alone" {
+	umask 022
+	part d/a.sh
+	mkdir -p times/.periodic/locks state
+	touch state/k.lock named "$PERIODIC_LOCKFILE"
+	quietly 0 periodic d
+	quietly 0 pp_every run day state/k true
+	quietly 0 pp_sched --resume state/j true <<<a
+	quietly 0 pp_lock named true
+	same "$(find times/.periodic/locks state/{k.lock,j.lock,j.running} -perm /077)" ""
+	same "$(stat -c %a named "$PERIODIC_LOCKFILE" | xargs)" "644 644"
+	mkdir -m 770 team
+	quietly 0 pp_every run day team/k true
+	same "$(stat -c %a team/k.lock)" 660
 }

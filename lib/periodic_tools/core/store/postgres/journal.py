@@ -6,7 +6,7 @@ run tries that ID again. The server walks a list of IDs and stops once it has lo
 the number of queries follows the IDs that a host runs, not those that it passes over.
 
 An ID has one lock for all periods, so that it never runs beside itself. Under --every it has a
-second one for the period, which is the only one that release 0.2 takes.
+second one for the period, which is the only one that release 0.1 takes.
 """
 
 from __future__ import annotations

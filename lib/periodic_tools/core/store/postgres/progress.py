@@ -5,7 +5,7 @@ last claim. A late run that stands for more times adds a claim for the last of t
 token has a suffix to show that no run belongs to it.
 
 A run of a job with `repeat` counts from the moment of its claim, until it is settled as no run.
-Every claimant notes it, winner or not, since release 0.2 claims but does not count here.
+Every claimant notes it, winner or not, since release 0.1 claims but does not count here.
 """
 
 from __future__ import annotations
