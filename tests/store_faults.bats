@@ -5,8 +5,7 @@ load database
 
 teardown() {
 	[[ -e $CLUSTER/data/postmaster.pid ]] || postgres start
-	postgres sql "ALTER SYSTEM RESET synchronous_standby_names"
-	postgres sql "SELECT pg_reload_conf()" >/dev/null
+	unblock
 	[[ -z ${standby-} ]] || CLUSTER=$standby postgres remove
 	common_teardown
 }
@@ -197,7 +196,6 @@ backends_of() { answers "SELECT count(*) FROM pg_stat_activity WHERE application
 	exits 1 "$holder"
 	has "$(cat err)" "gave up on the database"
 	eventually backends_of pp_every 0
-	unblock
 }
 
 @test "a holder that is killed during a blocked query leaves no backend" {
@@ -209,7 +207,6 @@ backends_of() { answers "SELECT count(*) FROM pg_stat_activity WHERE application
 	eventually answers "SELECT count(*) FROM pg_stat_activity WHERE wait_event_type = 'Lock'" 1
 	kill -9 "$holder"
 	eventually backends_of pp_every 0
-	unblock
 }
 
 @test "after a standby's promotion the records hold, and only fencing the old primary ends its holders" {

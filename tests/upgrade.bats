@@ -68,7 +68,7 @@ setup_file() {
 @test "pp_cron's state and spool, and that state carried into a store" {
 	printf '%s\n' '# pp_cron: name=once repeat=1' '@every 1s echo once | tee -a ran' >tab
 	run -0 old pp_cron --state state -o spool --until-done tab
-	spooled=$(find spool -type f)
+	spooled=$(find spool -name '*.succeeded')
 	printf '%s\n' '# pp_cron: name=other repeat=1' '@every 1s echo other | tee -a ran' >>tab
 	run -0 pp_cron --state state -o spool --until-done tab
 	run -0 pp_cron --state state --store "$URL" --until-done tab
