@@ -1,25 +1,7 @@
 #!/usr/bin/env bats
 # The running daemon.
 load helpers
-
-EACH_SECOND='* * * * * * *'
-export no_proxy=127.0.0.1
-
-daemon() {
-	start pp_cron "$@" 2>log
-	eventually grep -q 'started with' log
-}
-
-logged() { eventually grep -q -- "$1" log; }
-port() { sed -n 's/.*serving HTTP on port \([0-9]*\).*/\1/p' log; }
-get() { curl -fsS "http://127.0.0.1:$(port)$1"; }
-no_gaps() { awk 'NR > 1 && int($1) != last + 1 { exit 1 } { last = int($1) }' "$1"; }
-
-# once KEYS COMMAND [OPTION...]: runs one job to its end.
-once() {
-	printf '# pp_cron: name=j %s\n@reboot %s\n' "$1" "$2" >tab
-	run --separate-stderr pp_cron --until-done "${@:3}" tab 3>&-
-}
+load pp_cron
 
 @test "a crontab's variables apply to later lines, over the daemon's environment" {
 	cat >tab <<-'EOF'

@@ -45,7 +45,7 @@ _ACTIONS = ("run", "due", "read", "next", "forget", "write")
 _NOT_DUE = 2
 
 
-class _Request:
+class _EveryCall:
     """One command line. The defaults are those of a call without options."""
 
     force = False
@@ -87,21 +87,21 @@ class _Request:
 
 
 def main(argv: list[str]) -> int:
-    request = _Request(argv)
-    frequency = None if request.action == "write" else parse_frequency(request.period)
-    key = frequency.key(request.now) if frequency else _check_key(request.period)
-    store = open_store(store_url(request.store))
+    call = _EveryCall(argv)
+    frequency = None if call.action == "write" else parse_frequency(call.period)
+    key = frequency.key(call.now) if frequency else _check_key(call.period)
+    store = open_store(store_url(call.store))
     try:
-        if request.action == "run":
-            return _run(request, store, key)
-        if request.action == "forget":
-            store.check_markable(request.name)
-            store.forget(request.name, key)
+        if call.action == "run":
+            return _run(call, store, key)
+        if call.action == "forget":
+            store.check_markable(call.name)
+            store.forget(call.name, key)
         elif frequency:
-            return _answer(request, frequency, done=store.is_done(request.name, key) and not request.force)
+            return _answer(call, frequency, done=store.is_done(call.name, key) and not call.force)
         else:
-            store.check_markable(request.name)
-            store.mark_done(request.name, key)
+            store.check_markable(call.name)
+            store.mark_done(call.name, key)
         return 0
     finally:
         store.close()
@@ -131,23 +131,23 @@ def _check_key(key: str) -> str:
     return key
 
 
-def _answer(request: _Request, frequency: Frequency, done: bool) -> int:
-    now = request.now
-    if request.as_json:
+def _answer(call: _EveryCall, frequency: Frequency, done: bool) -> int:
+    now = call.now
+    if call.as_json:
         due_at = frequency.next_start(now) if done else now
         cli.emit_json({"key": frequency.key(now), "due": not done, "next": iso_time(due_at)})
-    elif request.action == "read":
+    elif call.action == "read":
         cli.emit(f"{frequency.key(now)} {'notyet' if done else 'ok'}\n")
-    elif request.action == "next":
+    elif call.action == "next":
         cli.emit(iso_time(frequency.next_start(now) if done else now) + "\n")
-    return _NOT_DUE if done and request.action == "due" else 0
+    return _NOT_DUE if done and call.action == "due" else 0
 
 
-def _run(request: _Request, store: Store, key: str) -> int:
+def _run(call: _EveryCall, store: Store, key: str) -> int:
     def is_done() -> bool:
-        return not request.force and store.is_done(name, key)
+        return not call.force and store.is_done(name, key)
 
-    name = request.name
+    name = call.name
     if is_done():
         return 0
     from periodic_tools.core.jobs.result import OK
@@ -156,10 +156,10 @@ def _run(request: _Request, store: Store, key: str) -> int:
     from periodic_tools.core.system.spawn import caller_environment
 
     rules = Rules()
-    if request.ok_status is not None:
-        rules.set("ok_status", request.ok_status, "--ok-status")
+    if call.ok_status is not None:
+        rules.set("ok_status", call.ok_status, "--ok-status")
     variables = {b"PP_PERIOD": os.fsencode(key), b"PP_ATTEMPT": b"1"}
-    spec = JobSpec(request.command[0], request.command, caller_environment(), rules, variables=variables)
+    spec = JobSpec(call.command[0], call.command, caller_environment(), rules, variables=variables)
     store.check_markable(name)
     lock = store.lock(store.marker_lock(name))
     if lock is None:
@@ -172,7 +172,7 @@ def _run(request: _Request, store: Store, key: str) -> int:
     try:
         if is_done():  # another caller finished while we took the lock
             return 0
-        if request.force:  # so that the next call tries again if this one fails
+        if call.force:  # so that the next call tries again if this one fails
             store.forget(name, key)
         wrapper = Wrapper(spec, store, lock.fds)
         result = wrapper.run()

@@ -58,7 +58,7 @@ _HINTS = {
 _FOREVER = float("inf")
 
 
-class _Request:
+class _LockCall:
     """What the options ask for. The defaults are those of a call without any."""
 
     shared = False
@@ -94,35 +94,35 @@ class _Request:
 
 
 def main(argv: list[str]) -> int:
-    request = _Request()
+    call = _LockCall()
     if len(argv) >= 2 and not argv[0].startswith("-"):  # no options: docopt would double our time
-        return _run(request, None, argv[0], argv[1:])
+        return _run(call, None, argv[0], argv[1:])
     options = cli.parse(USAGE, argv, options_first=True, hints=_HINTS)
     if options["--status"]:
         return _report(options["--store"], options["LOCKFILE"], options["--json"])
-    request.read(options)
+    call.read(options)
     if options["COMMAND"] is None:
-        return _lock_descriptor(request, options)
+        return _lock_descriptor(call, options)
     if options["--unlock"]:
         raise Failure("--unlock takes a descriptor's number, and no command")
-    return _run(request, options["--store"], options["LOCKFILE"], [options["COMMAND"], *options["ARG"]])
+    return _run(call, options["--store"], options["LOCKFILE"], [options["COMMAND"], *options["ARG"]])
 
 
-def _run(request: _Request, store_option: str | None, name: str, words: list[str]) -> int:
+def _run(call: _LockCall, store_option: str | None, name: str, words: list[str]) -> int:
     from periodic_tools.core.jobs.wrapper import Wrapper
     from periodic_tools.core.system.spawn import caller_environment
 
     command = _command(words)
-    spec = JobSpec(command[0], command, caller_environment(), request.rules)
+    spec = JobSpec(command[0], command, caller_environment(), call.rules)
     began = time.monotonic()
     store = open_store(store_url(store_option))
     try:
-        lock = store.lock(name, request.shared, request.slots, request.wait, public=True)
+        lock = store.lock(name, call.shared, call.slots, call.wait, public=True)
         if lock is None:
-            return _turn_away(request, store, name)
+            return _turn_away(call, store, name)
         try:
-            _tell_wait(request, began)
-            wrapper = Wrapper(spec, store, lock.fds if request.inherited else ())
+            _tell_wait(call, began)
+            wrapper = Wrapper(spec, store, lock.fds if call.inherited else ())
             return wrapper.exit_status(wrapper.run())
         finally:
             lock.release()
@@ -142,14 +142,14 @@ def _command(words: list[str]) -> list[str]:
     return words
 
 
-def _lock_descriptor(request: _Request, options: Arguments) -> int:
+def _lock_descriptor(call: _LockCall, options: Arguments) -> int:
     """The lock belongs to the caller's open file, and so outlasts us."""
     from periodic_tools.core.store.local.locks import lock_descriptor, unlock_descriptor
 
     number = options["LOCKFILE"]
     if not (number.isascii() and number.isdigit() and len(number) < 9):
         raise Failure("missing arguments; write pp_lock LOCKFILE COMMAND, or pp_lock NUMBER for an open descriptor")
-    if request.slots or request.rules.timeout:
+    if call.slots or call.rules.timeout:
         raise Failure("--slots and --max-time need a command")
     if store_url(options["--store"]):
         raise Failure(
@@ -158,22 +158,22 @@ def _lock_descriptor(request: _Request, options: Arguments) -> int:
     began = time.monotonic()
     if options["--unlock"]:
         unlock_descriptor(int(number))
-    elif not lock_descriptor(int(number), request.shared, request.wait):
-        return _turn_away(request, open_store(None), os.path.realpath(f"/proc/self/fd/{number}"))
-    _tell_wait(request, began)
+    elif not lock_descriptor(int(number), call.shared, call.wait):
+        return _turn_away(call, open_store(None), os.path.realpath(f"/proc/self/fd/{number}"))
+    _tell_wait(call, began)
     return 0
 
 
-def _turn_away(request: _Request, store: Store, name: str) -> int:
+def _turn_away(call: _LockCall, store: Store, name: str) -> int:
     from periodic_tools.core.store.holders import describe
 
-    if not request.quiet:
+    if not call.quiet:
         warn(f"{name} is held by {describe(store.holders(name))}")
-    return request.busy_status
+    return call.busy_status
 
 
-def _tell_wait(request: _Request, began: float) -> None:
-    if request.verbose:
+def _tell_wait(call: _LockCall, began: float) -> None:
+    if call.verbose:
         warn(f"getting the lock took {time.monotonic() - began:.3f} seconds")
 
 

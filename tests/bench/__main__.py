@@ -6,7 +6,7 @@ import sys
 import tempfile
 
 print("| work | ours | peer | ratio | target |\n|---|---|---|---|---|")
-for suite in sys.argv[1:] or ["small", "periodic", "sched", "library", "cron", "fleet"]:
+for suite in sys.argv[1:] or ["small", "periodic", "sched", "library", "cron", "history", "fleet"]:
     with tempfile.TemporaryDirectory() as folder:
         os.chdir(folder)
         os.environ["XDG_RUNTIME_DIR"] = folder

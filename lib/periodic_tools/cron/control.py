@@ -1,6 +1,8 @@
-"""The owner-only Unix socket behind --status and --run.
+"""The owner-only Unix socket through which pp_cron asks or tells a running daemon something.
 
-The client sends `status` or `run NAME` and shuts down its side. The answer is one JSON value.
+The client sends one JSON object with an `action`, and shuts down its side. The daemon sends
+frames: a line `STREAM LENGTH`, and that many bytes. Streams 1 and 2 are a job's output. The last
+frame has stream 0 and is the answer, a JSON object; one with an `error` is a refusal.
 """
 
 from __future__ import annotations
@@ -9,37 +11,75 @@ import os
 import socket
 import stat
 import time
-from _queue import SimpleQueue
 
 from periodic_tools.core.errors import Failure, attempt
-from periodic_tools.core.writer import start_thread
+from periodic_tools.core.jobs.outlet import Outlet
+from periodic_tools.core.system.threads import start_thread
+from periodic_tools.cron.client import ANSWER, is_alive, sockets_in
+from periodic_tools.cron.runtime import runtime_folder
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
     from typing import Any
 
-    from periodic_tools.cron.daemon import Daemon
+    from periodic_tools.core.system.loop import Loop
 
-_PATIENCE = 10
+_PATIENCE = 5
+_LARGEST_REQUEST = 4096
+_STALE_AFTER = 10
+
+
+class Caller(Outlet):
+    """One client, from the loop. One that has stopped reading gets no more output, and holds back no job."""
+
+    def __init__(self, loop: Loop, connection: socket.socket) -> None:
+        super().__init__(loop, _PATIENCE)
+        self._connection = connection
+        self._left_out = 0
+
+    def send_output(self, stream: int, data: bytes) -> None:
+        if self.stalled and self.overflowing:
+            self._left_out += len(data)
+        elif not self.failure:
+            self.send(lambda: self._send_frame(stream, data), len(data))
+
+    def answer(self, value: dict[str, Any]) -> None:
+        def send_and_close() -> None:
+            import json
+
+            with self._connection:
+                self._send_frame(ANSWER, json.dumps(value).encode())
+
+        if self._left_out:
+            value["remark"] = f"left out {self._left_out} bytes of output, since they were not being read"
+        if self.failure:
+            self._connection.close()
+        else:
+            self.send(send_and_close)
+
+    def refuse(self, failure: Failure) -> None:
+        self.answer({"error": str(failure), "status": failure.status})
+
+    def _send_frame(self, stream: int, data: bytes) -> None:
+        with attempt("write to", "a client"):
+            self._connection.sendall(b"%d %d\n" % (stream, len(data)) + data)
 
 
 class ControlServer:
-    def __init__(self, daemon: Daemon, path: str | None) -> None:
-        self._daemon = daemon
+    def __init__(self, loop: Loop, path: str | None, serve: Callable[[dict[str, Any], Caller], object]) -> None:
+        """`serve` runs on the server's thread. Without a path or a folder for one, `path` stays None."""
         self.path: str | None = None
+        self._loop = loop
+        self._serve = serve
         if path:
             self._listen(path)
-            return
-        for folder in _folders():
+        elif folder := runtime_folder():
+            _remove_stale(folder)
             try:
-                os.makedirs(folder, 0o700, exist_ok=True)
-                if _is_private(folder):
-                    _remove_stale(folder)
-                    self._listen(f"{folder}/{os.getpid()}-{os.urandom(2).hex()}")
-                    return
-            except (OSError, Failure):
-                continue
-        daemon.log.say("warn", "--status and --run will not work: no folder can hold the socket; see --socket")
+                self._listen(f"{folder}/{os.getpid()}-{os.urandom(2).hex()}")
+            except Failure:  # its path may be too long for a socket
+                return
 
     def close(self) -> None:
         if self.path and os.path.lexists(self.path):
@@ -47,102 +87,46 @@ class ControlServer:
 
     def _listen(self, path: str) -> None:
         with attempt("listen on", path):
-            if os.path.exists(path) and stat.S_ISSOCK(os.stat(path).st_mode) and not _is_alive(path):
+            if os.path.lexists(path) and stat.S_ISSOCK(os.lstat(path).st_mode) and not is_alive(path):
                 os.unlink(path)
             listener = socket.socket(socket.AF_UNIX)
             os.fchmod(listener.fileno(), 0o600)  # Linux gives the file this mode from the start
             listener.bind(path)
             listener.listen()
         self.path = os.path.abspath(path)
-        start_thread(lambda: self._serve(listener))
+        start_thread(lambda: self._accept(listener))
 
-    def _serve(self, listener: socket.socket) -> None:
+    def _accept(self, listener: socket.socket) -> None:
         while True:
             try:
-                with listener.accept()[0] as client:
-                    client.settimeout(_PATIENCE / 5)
-                    with client.makefile("rb") as stream:
-                        request = os.fsdecode(stream.read(1024))
-                    if request:
-                        import json
-
-                        client.sendall(json.dumps(self._answer(request)).encode())
-            except OSError:
-                time.sleep(0.1)  # out of descriptors, perhaps
-
-    def _answer(self, request: str) -> dict[str, object]:
-        from periodic_tools.cron.report import status
-
-        if not request.startswith("run "):
-            return status(self._daemon) | {"paths": self._daemon.sources.paths}
-        answers: SimpleQueue[Failure | None] = SimpleQueue()
-        self._daemon.runner.loop.post(lambda: self._daemon.run_now(request.removeprefix("run "), answers.put))
-        failure = answers.get()
-        return {"error": str(failure), "status": failure.status} if failure else {}
+                connection = listener.accept()[0]
+            except OSError:  # out of descriptors, perhaps
+                time.sleep(0.1)
+                continue
+            request = _read_request(connection)
+            if request is None:
+                connection.close()
+            else:
+                self._serve(request, Caller(self._loop, connection))
 
 
-def ask(request: str, path: str | None) -> dict[str, Any]:
+def _read_request(connection: socket.socket) -> dict[str, Any] | None:
     import json
 
-    path = path or _find_daemon()
-    with attempt("reach a daemon at", path), socket.socket(socket.AF_UNIX) as client:
-        client.settimeout(3 * _PATIENCE)
-        client.connect(path)
-        client.sendall(os.fsencode(request))
-        client.shutdown(socket.SHUT_WR)
-        try:
-            answer: dict[str, Any] = json.load(client.makefile("rb"))
-        except ValueError:
-            raise Failure(f"the daemon at {path} gave no answer") from None
-    if "error" in answer:
-        raise Failure(answer["error"], answer["status"])
-    return answer
-
-
-def _find_daemon() -> str:
-    for folder in filter(_is_private, _folders()):
-        alive = list(filter(_is_alive, _sockets(folder)))
-        if len(alive) > 1:
-            choices = (f"--socket {path} for {' '.join(ask('status', path)['paths'])}" for path in alive)
-            raise Failure(f"several daemons are running; add {', or '.join(choices)}")
-        if alive:
-            return alive[0]
-    raise Failure("no pp_cron of yours is running; if one was started with --socket, give that here too")
-
-
-def _folders() -> list[str]:
-    """A container with a read-only root still has /dev/shm."""
-    parents = [os.environ.get("XDG_RUNTIME_DIR"), os.environ.get("TMPDIR") or "/tmp", "/dev/shm"]
-    return [f"{parent}/pp_cron-{os.geteuid()}" for parent in parents if parent and os.path.isdir(parent)]
-
-
-def _is_private(folder: str) -> bool:
-    if not os.path.lexists(folder):
-        return False
-    info = os.lstat(folder)
-    return stat.S_ISDIR(info.st_mode) and info.st_uid == os.geteuid() and not info.st_mode & 0o077
-
-
-def _sockets(folder: str) -> list[str]:
-    return sorted(f"{folder}/{name}" for name in os.listdir(folder) if not name.startswith("."))
+    try:
+        connection.settimeout(_PATIENCE / 2)
+        with connection.makefile("rb") as stream:
+            request = json.loads(stream.read(_LARGEST_REQUEST))
+        connection.settimeout(None)
+    except (OSError, ValueError):  # a client that only looks whether we are alive sends nothing
+        return None
+    return request if isinstance(request, dict) else None
 
 
 def _remove_stale(folder: str) -> None:
-    for path in _sockets(folder):
+    for path in sockets_in(folder):
         try:  # a new one may be just about to listen
-            if os.path.getmtime(path) < time.time() - _PATIENCE and not _is_alive(path):
+            if os.path.getmtime(path) < time.time() - _STALE_AFTER and not is_alive(path):
                 os.unlink(path)
-        except FileNotFoundError:
+        except OSError:
             continue
-
-
-def _is_alive(path: str) -> bool:
-    with socket.socket(socket.AF_UNIX) as client:
-        client.setblocking(False)
-        try:
-            client.connect(path)
-        except (ConnectionRefusedError, FileNotFoundError):
-            return False
-        except BlockingIOError:  # it is busy, or stopped
-            pass
-    return True

@@ -46,6 +46,7 @@ class _CrontabReader:
         self._system = file.reading.system
         self._stem = file_stem(file.path)
         self._variables: list[tuple[str, str]] = []
+        self._alerts = Job.alerts
         self._settings: dict[str, object] = {"timezone": None}  # what assignments have set, by Job attribute
         self._unused: dict[int, str] = {}  # by line, the variables that no job has followed yet
         self._pending: Job | None = None  # it has keys from comments, and awaits its line
@@ -120,7 +121,9 @@ class _CrontabReader:
         elif name == "SHELL":
             self._settings["shell"] = value or Job.shell
         elif name in ("MAILTO", "MAILFROM"):
-            self._settings[name.lower()] = value
+            self._alerts = self._alerts.copy()
+            self._alerts.set(name.lower(), value, name)
+            self._settings["alerts"] = self._alerts
         elif name == "HOME":
             self._settings["workdir"] = value and os.path.abspath(value)
         elif name == "RANDOM_DELAY":
@@ -167,7 +170,7 @@ class _CrontabReader:
             option, *rest = text.split(None, 1)
             if option != "-n" or not rest or rest[0].startswith("-"):
                 raise Failure("the only option before a command is -n, which mails its output only if it fails")
-            job.alert_on = "failure"
+            job.set("alert_on", "failure")
             text = rest[0]
         job.command = checked_text(text.replace("\\%", "%"), "the command")
         if "%" in text and "%" in text.replace("\\%", ""):

@@ -1,237 +1,199 @@
-"""The daemon: one loop around the timetable, with reloads and a clean stop."""
+"""The daemon: one loop around the planner, with reloads and a clean stop."""
 
 from __future__ import annotations
 
-import _signal
 import sys
 import time
-from collections import defaultdict, deque
 
 from periodic_tools.core.calendar.duration import format_duration
 from periodic_tools.core.calendar.schedule import Reboot
-from periodic_tools.core.calendar.timetable import LATEST_START, Entry, Timetable
-from periodic_tools.core.errors import BUSY, Failure
-from periodic_tools.core.writer import Writer
-from periodic_tools.cron.record import Record
-from periodic_tools.cron.run import Run
+from periodic_tools.core.errors import Failure
+from periodic_tools.core.shortcuts import signal
+from periodic_tools.core.system.loop import NEVER
+from periodic_tools.core.system.signals import FATAL_SIGNALS
+from periodic_tools.core.system.threads import Clerk
+from periodic_tools.cron.planner import Occasion, Planner
+from periodic_tools.cron.recall import Recall
+from periodic_tools.cron.run import CronRun
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
 
-    from periodic_tools.cron.fleet import Fleet
     from periodic_tools.cron.job import Job
-    from periodic_tools.cron.run import Runner
+    from periodic_tools.cron.site import Site
     from periodic_tools.cron.sources import Loaded, Sources
-    from periodic_tools.cron.state import State
 
-_STARTS_PER_TURN = 32  # between two looks at signals and timeouts
+_RELOAD_SIGNALS = (signal.SIGHUP, signal.SIGUSR2)
+_MOST_IN_LINE = 16
+_MOST_AT_DESK = 200
 _DEFAULT_GRACE = 30.0
-_LAST_WORDS = 2  # seconds for the log's reader, at the end
+_LAST_ERRANDS = 5  # seconds for alerts and the store, once the jobs have ended
+_READER_AFTER_STOP = 2  # seconds for which a log's reader may take nothing before we leave without it
+_READER_WHEN_DONE = 30
 
 
 class Daemon:
-    def __init__(self, sources: Sources, runner: Runner, state: State | None, grace: float | None, verbose: bool):
-        self.sources, self.runner, self.log, self._loop = sources, runner, runner.log, runner.loop
-        self._state, self._grace_option, self._verbose = state, grace, verbose
-        self.fleet: Fleet | None = None
-        self.jobs: dict[str, Job] = {}
-        self.records: defaultdict[str, Record] = defaultdict(Record)
-        self.timetable = Timetable(time.time(), time.monotonic())
-        self.reload_errors = self.bad_files = 0
+    def __init__(self, sources: Sources, site: Site, grace: float | None, verbose: bool) -> None:
+        self.sources = sources
+        self.site = site
+        self.planner = Planner()
+        self.recall = Recall(site, self.planner)
+        self.active: set[CronRun] = set()
+        self.reload_errors = 0
+        self.bad_files = 0
+        self.passed_over: list[tuple[str, str]] = []
         self.heartbeat = time.monotonic()
-        self.any_failed = False
-        self._starting: deque[tuple[Job, float]] = deque()
-        self._loader = Writer(self._loop, lambda error: self.log.say("error", f"cannot reload: {error}"))
+        self._loop = site.loop
+        self._log = site.log
+        self._grace_option = grace
+        self._grace = _DEFAULT_GRACE
+        self._verbose = verbose
+        self._loader = Clerk(site.loop)
         self._stops = 0
-        for number in (_signal.SIGINT, _signal.SIGTERM):
-            self._loop.on_signal(number, self._stop)
-        for number in (_signal.SIGHUP, _signal.SIGUSR2):
-            self._loop.on_signal(number, lambda: self._look_at_files(at_once=True))
+        self._loop.on_signals([number for number in FATAL_SIGNALS if number not in _RELOAD_SIGNALS], self._stop)
+        self._loop.on_signals(_RELOAD_SIGNALS, lambda number: self._look_at_files(at_once=True))
         sys.setswitchinterval(0.0002)  # a busy thread of ours must not hold up a start
 
     def run(self, loaded: Loaded, until_done: bool) -> int:
         self._apply(loaded, first=True)
-        next_look = time.monotonic() + 1
+        for job, occasion in self.planner.at_start(time.time()):
+            self.start(job, occasion)
+        self._loop.after(1, self._each_second)
         while not self._stops:
-            now = self._tick()
-            if self.heartbeat >= next_look:
-                next_look = self.heartbeat + 1
-                self._look_at_files(at_once=False)
+            next_start = self._start_due()
             if until_done and not self._has_work():
                 break
-            next_start = self.heartbeat + self.timetable.next_start() - now
-            self._loop.wait(0 if self._starting else min(next_start, next_look + 0.01))
+            self._loop.wait(next_start)
         self._wind_up()
-        return int(until_done and self.any_failed)
+        return int(until_done and self.site.any_failed)
 
-    def run_now(self, name: str, answer: Callable[[Failure | None], object]) -> None:
-        job = self.jobs.get(name)
-        if not job or self._stops:
-            answer(Failure("the daemon is stopping" if self._stops else f"there is no job called '{name}'"))
-        elif self.records[name].active and not job.allow_overlap:
-            answer(Failure(f"{name} is running already", BUSY))
-        else:
-            self._request(job, time.time(), answer)
+    def start(self, job: Job, occasion: Occasion) -> CronRun:
+        return CronRun(self.site, self.planner, job, occasion, self.active)
 
-    def prepare(self, job: Job, slot: float, by_hand: bool) -> Run | None:
-        """None if it would overlap. A run by hand counts for no schedule."""
-        record = self.records[job.name]
-        if record.active and not job.allow_overlap:
-            self.skip(job)
-            return None
-        if not by_hand:
-            self.count_run(job)
-        served = None if by_hand else max(slot, time.time() - job.offset)
-        record.served = served or record.served
-        return Run(self.runner, job, record, slot, lambda ended: self._ended(ended, served))
-
-    def skip(self, job: Job) -> None:
-        self.records[job.name].skipped += 1
-        self.log.say("warn", "skipped, since its previous run is still going", job.name)
-
-    def count_run(self, job: Job) -> None:
-        self.records[job.name].begun += 1
-        if job.repeat and self.records[job.name].begun >= job.repeat:
-            self.timetable.remove(job.name)
-
-    def _tick(self) -> float:
-        now, self.heartbeat = time.time(), time.monotonic()
-        if step := self.timetable.notice_step(now, self.heartbeat):
+    def _start_due(self) -> float:
+        """Returns when to come again, on the monotonic clock."""
+        now = time.time()
+        self.heartbeat = time.monotonic()
+        step = self.planner.timetable.notice_step(now, self.heartbeat)
+        if step:
             cause = "stepped back" if step < 0 else "stepped forward, or we were suspended,"
-            self.log.say("warn", f"the clock {cause} by {format_duration(abs(step))}; planned again")
-        for entry, slot in self.timetable.due(now):
-            job, late = self.jobs[entry.name], now - slot - entry.offset
-            if late > LATEST_START and not job.catch_up:
-                self._miss(job, slot)
-                continue
-            if (
-                late >= 1
-                and not job.catch_up
-                and (passed := job.times.next_after(slot, slot)) != entry.scheduled
-                and passed
-            ):
-                self._miss(job, passed)
-            self._starting.append((job, slot))
-        for _ in range(min(len(self._starting), _STARTS_PER_TURN)):
-            self._request(*self._starting.popleft())
-        if self.fleet:
-            self.fleet.claim_waiting()
-        self.runner.pipes.resume_paused()
-        return now
+            self._log.say("warn", "clock_stepped", f"the clock {cause} by {format_duration(abs(step))}; planned again")
+        if self._is_behind():
+            return NEVER
+        for job, occasions in self.planner.due(now):
+            for occasion in occasions:
+                self.start(job, occasion)
+            if self._is_behind():
+                break
+        return self.heartbeat + self.planner.timetable.next_start() - now
 
-    def _miss(self, job: Job, slot: float) -> None:
-        self.any_failed = True
-        self.log.say("warn", f"missed its runs from {job.times.format(slot)} until now", job.name)
+    def _is_behind(self) -> bool:
+        """More jobs may be due than the machine can start. They wait in the timetable, where they cost nothing."""
+        return len(self.site.runner.line) >= _MOST_IN_LINE or self.site.books.own.backlog >= _MOST_AT_DESK
 
-    def _request(self, job: Job, slot: float, answer: Callable[[Failure | None], object] | None = None) -> None:
-        if self.fleet and not job.every_host and not isinstance(job.times, Reboot):  # @reboot is each host's own
-            self.fleet.request(job, slot, answer)
-        elif run := self.prepare(job, slot, by_hand=bool(answer)):
-            run.start()
-            if answer:
-                answer(None)
-
-    def _ended(self, run: Run, served: float | None) -> None:
-        job = run.job
-        self.any_failed |= bool(run.failure or run.cut_short)
-        if self._state and served and (job.catch_up or job.repeat) and not run.cut_short:
-            self._state.write(job.name, served, self.records[job.name].begun)
-        if self.fleet:
-            self.fleet.ended(run)
-        if job.name not in self.jobs and not self.records[job.name].active:
-            del self.records[job.name]
+    def _each_second(self) -> None:
+        """It also makes us read the clock, which may have stepped."""
+        self._loop.after(1, self._each_second)
+        self._look_at_files(at_once=False)
+        books = self.site.books
+        for name in self.planner.long_gone():
+            if not self.site.tallies[name].active:
+                del self.site.tallies[name]
+                books.forget(name)
+        if books.archive.shared and not books.archive.busy and int(self.heartbeat) % 5 == 0:
+            books.archive.ask(books.read_pauses)
+            books.archive.ask(books.write_history)
 
     def _has_work(self) -> bool:
-        waiting = self.timetable.entries or self._starting or (self.fleet and self.fleet.busy)
-        return bool(waiting or self.runner.runs or self.runner.supervisor.children)
+        return bool(self.planner.timetable.entries or self.site.runner.runs or self.recall.busy or self._has_errands())
+
+    def _has_errands(self) -> bool:
+        return any(desk.busy for desk in self.site.books.desks) or any(each.busy for each in self.site.couriers)
 
     def _look_at_files(self, at_once: bool) -> None:
-        def look() -> None:  # on the loader's thread, so that no job waits for a disk or a parser
-            if at_once or self.sources.has_changed():
-                loaded = self.sources.load()
-                self._loop.post(lambda: self._apply(loaded))
+        def look() -> Loaded | None:  # on the loader's thread, so that no job waits for a disk or a parser
+            return self.sources.load() if at_once or self.sources.has_changed() else None
 
-        if (at_once and self._loader.backlog < 1000) or self._loader.idle:
-            self._loader.submit(look)
+        def failed(failure: Failure) -> None:
+            self._log.say("error", "reload_failed", f"cannot reload: {failure}")
+
+        if self._loader.unanswered < (3 if at_once else 1):
+            self._loader.ask(look, lambda loaded: self._apply(loaded) if loaded else None, failed)
 
     def _apply(self, loaded: Loaded, first: bool = False) -> None:
-        log, before, now = self.log, self.jobs, time.time()
+        log = self._log
         log.level = "debug" if self._verbose else next((file.level for file in loaded.files if file.level), "info")
         graces = [self._grace_option, *(file.grace_period for file in loaded.files), _DEFAULT_GRACE]
         self._grace = next(grace for grace in graces if grace is not None)
         self.bad_files = loaded.bad_files
         self.reload_errors += loaded.bad_files
         for error in loaded.errors:
-            log.say("error", f"{error} (the last good version stays)")
+            log.say("error", "reload_failed", f"{error} (the last good version stays)")
         for warning in loaded.warnings:
-            log.say("warn", warning)
-        self.jobs = loaded.jobs
-        for name in before.keys() - self.jobs.keys():
-            self.timetable.remove(name)
-            if name in self.records and not self.records[name].active:
-                del self.records[name]
-        for name, job in self.jobs.items():
-            if name not in before or _timing(before[name]) != _timing(job):
-                self._plan(job, now, first)
+            log.say("warn", "warning", warning)
+        for path, reason in loaded.passed_over:
+            if (path, reason) not in self.passed_over:
+                log.say("warn", "passed_over", f"{path} is passed over: {reason}")
+        self.passed_over = loaded.passed_over
+        self.site.books.share_memory(len(loaded.jobs))
+        planned = self.planner.load(loaded.jobs, time.time())
+        for job in planned:
+            self._tell_plan(job)
+            if job.repeat:
+                self.planner.note_runs(job, self.site.tallies[job.name].begun)
+        self.recall.after_load(planned)
         event = "started" if first else "going on" if loaded.errors else "reloaded"
-        log.say("info", f"{event} with {len(self.jobs)} job{'s' * (len(self.jobs) != 1)}")
+        log.say("info", "loaded", f"{event} with {len(loaded.jobs)} job{'' if len(loaded.jobs) == 1 else 's'}")
 
-    def _plan(self, job: Job, now: float, at_start: bool) -> None:
-        self.timetable.remove(job.name)
-        first = self._restore(job, now) if self._state and (job.catch_up or job.repeat) else None
-        if not job.enabled or (job.repeat and self.records[job.name].begun >= job.repeat):
-            return
-        if isinstance(job.times, Reboot):
-            if not at_start:
-                return
-            first = now
-        entry = Entry(job.name, job.times, job.offset)
-        self.timetable.add(entry, now, first)
-        if entry.scheduled is None:
-            self.log.say("warn", f"never runs: '{job.schedule}' matches no time to come", job.name)
-        elif self.log.verbose:
-            self.log.say("debug", f"next run at {job.times.format(entry.scheduled + entry.offset)}", job.name)
+    def _tell_plan(self, job: Job) -> None:
+        scheduled = self.planner.next_time(job.name)
+        if scheduled is None and job.enabled and not isinstance(job.times, Reboot):
+            self._log.say("warn", "warning", f"never runs: '{job.schedule}' matches no time to come", job.name)
+        elif scheduled and self._log.shows("debug"):
+            self._log.say("debug", "planned", f"next run at {job.times.format(scheduled + job.offset)}", job.name)
 
-    def _restore(self, job: Job, now: float) -> float | None:
-        """The first slot that the state says is still owed, which may have passed."""
-        assert self._state
-        try:
-            saved = self._state.read(job.name)
-        except Failure as failure:
-            self.log.say("error", failure, job.name)
-            return None
-        if saved is None:
-            self._state.write(job.name, now, 0)
-            return None
-        self.records[job.name].begun = max(self.records[job.name].begun, saved[1])
-        return job.times.next_after(min(max(saved[0], self.records[job.name].served), now)) if job.catch_up else None
-
-    def _stop(self) -> None:
+    def _stop(self, number: int) -> None:
         self._stops += 1
-        grace = self._grace if self._stops == 1 else 0
-        self.log.say("info", f"stopping; {len(self.runner.runs)} running, with {format_duration(grace)} to end")
-        for run in list(self.runner.runs):
-            run.end("stopped with the daemon", grace)
-        self.runner.supervisor.end_all(grace)
-        if self.fleet:
-            self.fleet.stop()
+        is_second = self._stops > 1
+        grace = 0 if is_second else self._grace
+        self._log.say("info", "stopping", f"stopping; {len(self.active)} running, with {format_duration(grace)} to end")
+        self.site.runner.stop("stopped with the daemon", grace=grace, at_once=is_second)
+        for courier in self.site.couriers:
+            courier.hooks.stop("stopped with the daemon", grace=grace)
+        for desk in self.site.books.desks:
+            desk.withdraw_requests(Failure("the daemon stopped"))
 
     def _wind_up(self) -> None:
-        runner = self.runner
-        while runner.supervisor.children:
+        site = self.site
+        self._wait_while(lambda: any(run.run.child for run in self.active), NEVER, patient=True)
+        self._wait_while(lambda: bool(site.runner.runs) or self._has_errands(), _LAST_ERRANDS)
+        if site.runner.runs or any(desk.busy for desk in site.books.desks):
+            self._log.say("error", "store_failed", "stopped while a store or the spool had yet to answer")
+        for courier in site.couriers:
+            courier.deliveries.stop("stopped with the daemon", grace=0)
+        self._wait_while(lambda: bool(site.supervisor.children), NEVER, patient=True)
+        site.pipes.abandon_strays()
+        for desk in site.books.desks:
+            desk.close()
+        self._drain_logs()
+
+    def _drain_logs(self) -> None:
+        """A reader that makes progress gets all of it."""
+        patience = _READER_AFTER_STOP if self._stops else _READER_WHEN_DONE
+        streams = {self._log.stdout, self._log.stderr}
+        outlets = [*self.site.log_files.values(), *streams]
+        self._wait_while(lambda: any(each.backlog and each.stuck_for < patience for each in outlets), NEVER)
+        for stream in streams:
+            if stream.backlog:
+                stream.give_up()
+        self._wait_while(lambda: any(stream.backlog for stream in streams), 0.3, patient=True)
+
+    def _wait_while(self, condition: Callable[[], bool], seconds: float, patient: bool = False) -> None:
+        """Unless it is `patient`, a further stop signal ends the wait."""
+        deadline = time.monotonic() + seconds
+        stops = self._stops
+        self._loop.wait(0)
+        while condition() and time.monotonic() < deadline and (patient or self._stops == stops):
             self.heartbeat = time.monotonic()
-            runner.pipes.resume_paused()
-            self._loop.wait(self.heartbeat + 1)
-        runner.pipes.abandon_strays()
-        if self.fleet:
-            self.fleet.close()
-        for writer, seconds in ((runner.disk, _DEFAULT_GRACE), (self.log.writer, _LAST_WORDS)):
-            deadline, stops = time.monotonic() + seconds, self._stops
-            while not writer.idle and time.monotonic() < deadline and self._stops == stops:
-                self._loop.wait(deadline)
-
-
-def _timing(job: Job) -> tuple[object, ...]:
-    """While this stays the same, a reload leaves the job's next run alone."""
-    return job.schedule, job.times.zone, job.jitter, job.enabled, job.repeat
+            self._loop.wait(min(deadline, self.heartbeat + 0.01))  # a thread that catches up wakes no one

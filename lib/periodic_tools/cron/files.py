@@ -1,12 +1,21 @@
-"""A run's files: the rotating log, and the spool. These run on a writer thread, never on the loop."""
+"""A job's rotating log file. This runs on the file's own thread, or in a fork, and never on the loop."""
+
+from __future__ import annotations
 
 import os
+import select
 import stat
 import time
 
-from periodic_tools.core.durable import replace_file
-from periodic_tools.core.errors import attempt, write_all
-from periodic_tools.cron.job import Job
+from periodic_tools.core.errors import Failure, attempt
+from periodic_tools.core.files import make_folder, open_file, remove_file, rename_file
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from periodic_tools.cron.job import Job
+
+_READER_PATIENCE = 2
+_NOT_OURS_TO_ROTATE = ("/dev/std", "/dev/fd", "/proc/")
 
 
 def utc_time(moment: float) -> str:
@@ -15,19 +24,34 @@ def utc_time(moment: float) -> str:
 
 def append_to_log(job: Job, data: bytes) -> None:
     """Opened for each write, so jobs may share a file and logrotate may move it."""
-    with attempt("write", job.log_file):
-        os.makedirs(os.path.dirname(job.log_file), exist_ok=True)
+    path = job.log_file
+    with attempt("write", path):
+        make_folder(os.path.dirname(path))
         while data:
-            fd = os.open(job.log_file, os.O_WRONLY | os.O_APPEND | os.O_CREAT | os.O_NONBLOCK, 0o600)
+            fd = open_file(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT | os.O_NONBLOCK, 0o600)
             try:
                 info = os.fstat(fd)
-                rotates = stat.S_ISREG(info.st_mode) and not job.log_file.startswith(("/dev/std", "/dev/fd", "/proc/"))
+                rotates = stat.S_ISREG(info.st_mode) and not path.startswith(_NOT_OURS_TO_ROTATE)
                 cut = _fitting(data, job.max_log_size - info.st_size, job.max_log_size) if rotates else len(data)
-                write_all(fd, data[:cut])
+                _write(fd, data[:cut], path)
             finally:
                 os.close(fd)
-            if data := data[cut:]:
-                _rotate(os.path.realpath(job.log_file), job.max_log_files)
+            data = data[cut:]
+            if data:
+                _rotate(path, job.max_log_files)
+
+
+def _write(fd: int, data: bytes, path: str) -> None:
+    """The file may be a FIFO."""
+    rest = memoryview(data)
+    room = select.poll()
+    room.register(fd, select.POLLOUT)
+    while rest:
+        try:
+            rest = rest[os.write(fd, rest) :]
+        except BlockingIOError:
+            if not room.poll(_READER_PATIENCE * 1000):
+                raise Failure(f"cannot write {path}: it is not being read") from None
 
 
 def _fitting(data: bytes, room: int, limit: int) -> int:
@@ -38,52 +62,13 @@ def _fitting(data: bytes, room: int, limit: int) -> int:
 
 
 def _rotate(path: str, kept: int) -> None:
+    """A link of ours stays where it is, and its target is rotated."""
+    while os.path.islink(path) and os.lstat(path).st_uid in (0, os.geteuid()):
+        path = os.path.join(os.path.dirname(path), os.readlink(path))
     if not kept:
-        os.unlink(path)
+        remove_file(path)
         return
     free = next((number for number in range(1, kept) if not os.path.lexists(f"{path}.{number}")), kept)
     for number in range(free, 1, -1):
-        os.rename(f"{path}.{number - 1}", f"{path}.{number}")
-    os.rename(path, f"{path}.1")
-
-
-class SpoolEntry:
-    """SPOOL/NAME/ holds last-start, last-success, last-failure and stdout-TIME.running, .succeeded or .failed."""
-
-    _latest = 0
-
-    def __init__(self, spool: str, job: Job) -> None:
-        self._job, self._folder = job, os.path.join(spool, job.name)
-        micros = SpoolEntry._latest = max(SpoolEntry._latest + 1, time.time_ns() // 1000)
-        self._stamp = f"{utc_time(micros // 10**6)[:-1]}.{micros % 10**6:06}Z"
-        self._stem = f"{self._folder}/stdout-{self._stamp}"
-        self._fd: int | None = None
-
-    def open(self) -> None:
-        with attempt("write", f"{self._stem}.running"):
-            os.makedirs(self._folder, exist_ok=True)
-            self._fd = os.open(f"{self._stem}.running", os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
-        self._note("last-start")
-
-    def write(self, data: bytes) -> None:
-        if self._fd is not None:
-            with attempt("write", f"{self._stem}.running"):
-                write_all(self._fd, data)
-
-    def close(self, succeeded: bool) -> None:
-        with attempt("write", self._folder):
-            if self._fd is not None:
-                fd, self._fd = self._fd, None
-                os.close(fd)
-                if ("on-success" if succeeded else "on-failure") in self._job.save_output:
-                    os.rename(f"{self._stem}.running", f"{self._stem}.{'succeeded' if succeeded else 'failed'}")
-                else:
-                    os.unlink(f"{self._stem}.running")
-            if self._job.keep_output:
-                names = (name for name in os.listdir(self._folder) if name.endswith(("Z.succeeded", "Z.failed")))
-                for name in sorted(name for name in names if name.startswith("stdout-"))[: -self._job.keep_output]:
-                    os.unlink(f"{self._folder}/{name}")
-        self._note("last-success" if succeeded else "last-failure")
-
-    def _note(self, name: str) -> None:
-        replace_file(f"{self._folder}/{name}", f"{self._stamp}\n".encode(), sync=False)
+        rename_file(f"{path}.{number - 1}", f"{path}.{number}")
+    rename_file(path, f"{path}.1")

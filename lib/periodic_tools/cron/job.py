@@ -1,6 +1,7 @@
 """The one job model, and the keys that set it in every file format.
 
-A new key needs a default on Job, a line in _READERS, and an entry in pp_cron(5).
+A new key of pp_cron's own needs a default on Job and a line in _READERS. One of core's Rules needs
+its name in _RULE_KEYS. Each needs an entry in pp_cron(5).
 """
 
 from __future__ import annotations
@@ -9,11 +10,13 @@ import os
 import re
 from datetime import UTC, tzinfo
 
+from periodic_tools.core.alerts.settings import ALERT_KEYS, AlertSettings
 from periodic_tools.core.calendar.duration import parse_duration
 from periodic_tools.core.calendar.schedule import Schedule, parse_schedule
 from periodic_tools.core.calendar.zones import check_tz_variable, find_zone
 from periodic_tools.core.cli import whole_number, yes_or_no
 from periodic_tools.core.errors import Failure, printable
+from periodic_tools.core.jobs.spec import Rules
 from periodic_tools.core.names import digest
 
 TYPE_CHECKING = False
@@ -23,6 +26,7 @@ if TYPE_CHECKING:
 _LONGEST_VALUE = 128_000  # the kernel's limit for one argument is 131,072 bytes
 _SIZE_UNITS = {"": 1, "k": 1 << 10, "m": 1 << 20, "g": 1 << 30}
 _PATH_KEYS = ("log_file", "workdir", "env_file")
+_RULE_KEYS = ("timeout", "retries", "retry_delay", "ok_status", "later_status", "on_stop")
 
 
 class Job:
@@ -51,10 +55,7 @@ class Job:
     allow_overlap = False
     every_host = False
 
-    # How it may end
-    timeout = 0.0
-    retries = 0
-    retry_delay = 10.0
+    rules = Rules()  # how it may end. Shared until a key changes it, like `alerts`
 
     # Where its output and its result go
     discards_output = False
@@ -65,9 +66,7 @@ class Job:
     keep_output = 0
     on_success = ""
     on_failure = ""
-    mailto = ""
-    mailfrom = ""
-    alert_on = "always"
+    alerts = AlertSettings()
 
     # Worked out as it is loaded
     times: Schedule
@@ -90,12 +89,19 @@ class Job:
     def set(self, key: str, text: str) -> None:
         if key == "task_name":
             key = "name"
-        if key not in _READERS:
+        if key not in KEYS:
             raise Failure(unknown_key(key, KEYS))
-        value = _READERS[key](checked_text(text, key), key)
-        if key in _PATH_KEYS and text:
-            value = os.path.join(self.folder(), text)
-        setattr(self, key, value)
+        checked_text(text, key)
+        if key in _RULE_KEYS:
+            self.rules = self.rules.but()
+            self.rules.set(key, text, key)
+        elif key in ALERT_KEYS:
+            self.alerts = self.alerts.copy()
+            self.alerts.set(key, text, key)
+        elif key in _PATH_KEYS:
+            setattr(self, key, text and os.path.join(self.folder(), text))
+        else:
+            setattr(self, key, _READERS[key](text, key))
 
     def folder(self) -> str:
         """That of its file."""
@@ -210,8 +216,6 @@ _READERS: dict[str, Callable[[str, str], object]] = {
     "command": _text,
     "shell": _text,
     "user": _user,
-    "workdir": _text,
-    "env_file": _text,
     "schedule": _text,
     "timezone": _zone,
     "enabled": yes_or_no,
@@ -221,17 +225,11 @@ _READERS: dict[str, Callable[[str, str], object]] = {
     "catch_up": yes_or_no,
     "allow_overlap": yes_or_no,
     "every_host": yes_or_no,
-    "timeout": parse_duration,
-    "retries": _count,
-    "retry_delay": parse_duration,
-    "log_file": _text,
     "max_log_size": _size,
     "max_log_files": _count,
     "save_output": _occasions,
     "keep_output": whole_number,
     "on_success": _text,
     "on_failure": _text,
-    "mailto": _text,
-    "mailfrom": _text,
 }
-KEYS = [*_READERS, "task_name", "env"]
+KEYS = [*_READERS, *_PATH_KEYS, *_RULE_KEYS, *ALERT_KEYS, "task_name", "env"]

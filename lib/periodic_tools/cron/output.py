@@ -1,4 +1,9 @@
-"""Where one run's output goes: its log file, the spool, the daemon's log, a mail."""
+"""Destinations for a run's lines: the daemon's log, or the job's own log file.
+
+A run waits only a moment for these at its end. They may be shared with noisy jobs, or have a
+reader that has stalled, and the job's next run must not be skipped for that. The daemon waits
+for the rest before it exits.
+"""
 
 from __future__ import annotations
 
@@ -6,113 +11,172 @@ import os
 import time
 
 from periodic_tools.core.errors import Failure
-from periodic_tools.core.mail import LARGEST_BODY, cut_middle
-from periodic_tools.cron.files import SpoolEntry, append_to_log, utc_time
+from periodic_tools.core.jobs.capture import STDERR, STDOUT, Destination
+from periodic_tools.core.jobs.outlet import Outlet
+from periodic_tools.core.shortcuts import deque
+from periodic_tools.cron.files import append_to_log, utc_time
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from periodic_tools.core.loop import Callback
-    from periodic_tools.core.pipes import Pipe
+    from periodic_tools.core.jobs.outlet import OnWritten
+    from periodic_tools.core.jobs.result import Result
+    from periodic_tools.core.system.accounts import Account
+    from periodic_tools.core.system.loop import Loop
     from periodic_tools.cron.job import Job
-    from periodic_tools.cron.run import Runner
+    from periodic_tools.cron.log import DaemonLog
 
+LOG_FILE_PATIENCE = 3
 _LONGEST_LINE = 1 << 16
-_TAIL_LINES = 20
+_QUIET_RUN = 512 << 10  # a run that writes less is not held back for the sake of noisy ones
+_MOMENT = 0.25
 
 
-class Output:
-    def __init__(self, runner: Runner, job: Job, is_hook: bool = False) -> None:
-        self._runner, self._job = runner, job
-        self._log_file = "" if is_hook else job.log_file
-        self._spool = SpoolEntry(runner.spool, job) if runner.spool and not is_hook else None
-        self._discards = job.discards_output and not (is_hook or self._log_file)
-        self._partial = {1: b"", 2: b""}
-        self._head = self._tail = b""
-        self._size = 0
-        self._complained = False
-        self._pipes: dict[int, Pipe] = {}
+class _Lines(Destination):
+    """Cuts each stream into whole lines. An overlong one is cut between two characters."""
 
-    def open(self) -> dict[int, int]:
-        """The job's stdout and stderr. One pipe keeps their order, where nothing tells them apart."""
-        log, pipes = self._runner.log, self._runner.pipes
-        self._pipes[1] = pipes.open(lambda data: self._feed(1, data))
-        if self._spool or (not self._log_file and (log.as_json or log.passthrough)):
-            self._pipes[2] = pipes.open(lambda data: self._feed(2, data))
-        return {1: self._pipes[1].writer, 2: self._pipes.get(2, self._pipes[1]).writer}
+    def __init__(self, loop: Loop) -> None:
+        self._loop = loop
+        self._partial = {STDOUT: b"", STDERR: b""}
+        self._written = 0
+        self._outlets: list[Outlet] = []
 
-    def started(self) -> None:
-        for pipe in self._pipes.values():
-            pipe.close_writer()
-        if self._spool:
-            self._on_disk(self._spool.open)
-        if self._log_file:
-            self._mark(f"started at {utc_time(time.time())}")
+    def write(self, stream: int, data: bytes) -> Outlet | None:
+        text = self._partial[stream] + data
+        cut = text.rfind(b"\n") + 1
+        if len(text) - cut > _LONGEST_LINE:
+            cut = _last_character(text)
+        self._partial[stream] = text[cut:]
+        return self._send(stream, text[:cut]) if cut else None
 
-    def close_pipes(self) -> None:
-        for pipe in self._pipes.values():
-            self._runner.pipes.finish(pipe)
+    def end_stream(self, stream: int) -> None:
+        rest = self._partial[stream]
+        self._partial[stream] = b""
+        if rest:
+            self._send(stream, rest + b"\n")
 
-    def finished(self, failure: str) -> None:
-        self.close_pipes()
-        if spool := self._spool:
-            self._on_disk(lambda: spool.close(succeeded=not failure))
-        if self._log_file:
-            self._mark(
-                f"failed at {utc_time(time.time())}: {failure}" if failure else f"completed at {utc_time(time.time())}"
-            )
-        if failure and self._discards and self._size:
-            lines = (self._head + self._tail).splitlines()[-_TAIL_LINES:]
-            self._runner.log.job_output(self._job.name, 2, b"\n".join(lines) + b"\n")
+    def flush(self, result: Result, then: OnWritten) -> None:
+        def answer(failure: Failure | None = None) -> None:
+            if timer.callback:  # the first of the two to come
+                timer.cancel()
+                then(None)
 
-    def text(self) -> bytes:
-        return cut_middle(self._head, self._size - len(self._head) - len(self._tail), self._tail)
+        outlet = next((each for each in self._outlets if each.backlog), None)
+        if outlet is None:
+            then(None)
+            return
+        timer = self._loop.after(_MOMENT, answer)
+        outlet.when_written(answer)
+
+    def _send(self, stream: int, text: bytes) -> Outlet | None:
+        outlet = self._put(stream, text)
+        if outlet not in self._outlets:
+            self._outlets.append(outlet)
+        self._written += len(text)
+        return outlet if outlet.crowded and (self._written > _QUIET_RUN or outlet.overflowing) else None
+
+    def _put(self, stream: int, text: bytes) -> Outlet:
+        raise NotImplementedError
+
+
+class ToLog(_Lines):
+    def __init__(self, loop: Loop, log: DaemonLog, job: str, run_id: str, only_stderr: bool = False) -> None:
+        super().__init__(loop)
+        self.keeps_streams_apart = log.as_json or log.passthrough or only_stderr
+        self._log = log
+        self._job = job
+        self._run_id = run_id
+        self._only_stderr = only_stderr
+
+    def write(self, stream: int, data: bytes) -> Outlet | None:
+        if self._only_stderr and stream == STDOUT:
+            return None
+        return self._send(stream, data) if self._log.passthrough else super().write(stream, data)
+
+    def _put(self, stream: int, text: bytes) -> Outlet:
+        is_whole = self._log.passthrough or text.endswith(b"\n")
+        return self._log.job_output(self._job, self._run_id, stream, text if is_whole else text + b"\n")
+
+
+class ToLogFile(_Lines):
+    """If the file cannot take them, the run's lines go to the daemon's log instead."""
+
+    keeps_streams_apart = False
+
+    def __init__(
+        self, loop: Loop, log: DaemonLog, job: Job, run_id: str, outlet: Outlet, account: Account | None
+    ) -> None:
+        super().__init__(loop)
+        self._log = log
+        self._job = job
+        self._run_id = run_id
+        self._outlet = outlet  # each file has its own, so one that blocks delays no other
+        self._account = account
+        self._unwritten: deque[bytes] = deque()
+        self._refused = False  # set by the thread
+        self._given_up = False
+
+    def begin_attempt(self, number: int) -> None:
+        self._mark(f"started at {utc_time(time.time())}")
+
+    def end_attempt(self, result: Result) -> None:
+        now = utc_time(time.time())
+        self._mark(f"failed at {now}: {result.reason}" if result.alarming else f"completed at {now}")
 
     def _mark(self, event: str) -> None:
-        self._to_log_file(os.fsencode(f"=== Job '{self._job.name}' {event} ===\n"))
+        if not self._given_up:
+            self._send(STDOUT, os.fsencode(f"=== Job '{self._job.name}' {event} ===\n"))
 
-    def _feed(self, fd: int, data: bytes) -> None:
-        runner, spool = self._runner, self._spool if fd == 1 else None
-        if data and (self._job.mailto or self._discards):
-            self._remember(data)
-        if data and spool:
-            self._on_disk(lambda: spool.write(data), len(data))
-        if self._log_file:
-            if lines := self._whole_lines(fd, data):
-                self._to_log_file(lines)
-        elif not (spool or self._discards):
-            if lines := data if runner.log.passthrough else self._whole_lines(fd, data):
-                runner.log.job_output(self._job.name, fd, lines)
-            if data and runner.log.writer.full:
-                runner.pipes.pause(self._pipes[fd], runner.log.writer)
-        if data and (spool or self._log_file) and runner.disk.full:
-            runner.pipes.pause(self._pipes[fd], runner.disk)
+    def _put(self, stream: int, text: bytes) -> Outlet:
+        if self._outlet.stalled:
+            self._give_up(Failure(f"cannot write {self._job.log_file}: it is not being read"), b"")
+        if self._given_up:
+            return self._to_log(text)
+        self._unwritten.append(text)
+        self._outlet.send(self._append, len(text))
+        return self._outlet
 
-    def _whole_lines(self, fd: int, data: bytes) -> bytes:
-        text = self._partial[fd] + data
-        if not data:
-            self._partial[fd] = b""
-            return text and text + b"\n"
-        cut = text.rfind(b"\n") + 1
-        cut = len(text) if len(text) - cut > _LONGEST_LINE else cut
-        self._partial[fd] = text[cut:]
-        return text[:cut]
+    def _append(self) -> None:
+        """On the thread. It takes all that has gathered, since another user's file costs a fork."""
+        if self._refused:
+            return
+        text = self._take_unwritten()
+        try:
+            if text and self._account:
+                self._account.do(lambda: append_to_log(self._job, text))
+            elif text:
+                append_to_log(self._job, text)
+        except Failure as error:
+            failure = error
+            self._refused = True
+            self._loop.post(lambda: self._give_up(failure, text))
 
-    def _remember(self, data: bytes) -> None:
-        half = LARGEST_BODY // 2 if self._job.mailto else 4096
-        room = half - len(self._head) if self._job.mailto else 0
-        self._head, self._tail = self._head + data[:room], (self._tail + data[room:])[-half:]
-        self._size += len(data)
+    def _take_unwritten(self) -> bytes:
+        pieces = []
+        try:
+            for _ in range(len(self._unwritten)):
+                pieces.append(self._unwritten.popleft())
+        except IndexError:  # the loop has given up, and takes them too
+            pass
+        return b"".join(pieces)
 
-    def _to_log_file(self, data: bytes) -> None:
-        self._on_disk(lambda: append_to_log(self._job, data), len(data))
+    def _give_up(self, failure: Failure, refused: bytes) -> None:
+        if not self._given_up:
+            self._given_up = True
+            self._log.say(
+                "error", "log_file_failed", f"{failure}; its output follows here", self._job.name, run_id=self._run_id
+            )
+        if text := refused + self._take_unwritten():
+            self._to_log(text)
 
-    def _on_disk(self, work: Callback, size: int = 0) -> None:
-        def guarded() -> None:
-            try:
-                work()
-            except Failure as failure:
-                if not self._complained:  # once a run: a full disk must not flood the log too
-                    self._complained = True
-                    raise Failure(f"{self._job.name}: {failure}") from None
+    def _to_log(self, text: bytes) -> Outlet:
+        return self._log.job_output(
+            self._job.name, self._run_id, STDOUT, text if text.endswith(b"\n") else text + b"\n"
+        )
 
-        self._runner.disk.submit(guarded, size)
+
+def _last_character(text: bytes) -> int:
+    """Where the last UTF-8 character starts, which may be incomplete."""
+    start = len(text) - 1
+    while start > len(text) - 4 and text[start] & 0xC0 == 0x80:
+        start -= 1
+    return start

@@ -1,164 +1,250 @@
-"""One run of one job: its attempts, its timeout, and then its hook and mail."""
+"""The daemon's side of one run: its claim, where its output goes, and who hears of its result."""
 
 from __future__ import annotations
 
-import os
+import copy
 import time
 
-from periodic_tools.core.batch import backoff
 from periodic_tools.core.calendar.duration import format_duration
-from periodic_tools.core.errors import TIMED_OUT, Failure
-from periodic_tools.core.mail import send_mail
-from periodic_tools.core.pipes import Pipes
-from periodic_tools.core.process import Shortage, caller_environment, describe_exit, shell_status, spawn, start_failure
-from periodic_tools.core.supervisor import Supervisor
-from periodic_tools.core.writer import Writer
-from periodic_tools.cron.output import Output
+from periodic_tools.core.errors import BUSY, Failure
+from periodic_tools.core.history.entries import RUNNING, Entry
+from periodic_tools.core.jobs.capture import STDERR
+from periodic_tools.core.jobs.result import LATER, MISSED, OK, SKIPPED, UNDISPATCHED, UNFINISHED, Result
+from periodic_tools.core.jobs.runner import Owner
+from periodic_tools.core.jobs.tail import Tail, cut_middle, last_lines
+from periodic_tools.core.names import new_run_id
+from periodic_tools.core.store.progress import CUT_SHORT, PASSED, RAN
+from periodic_tools.core.system.killer import GRACE_AFTER_LOSS
+from periodic_tools.cron import catalog
+from periodic_tools.cron.desk import Request
+from periodic_tools.cron.followers import Followers
+from periodic_tools.cron.output import ToLog, ToLogFile
+from periodic_tools.cron.specs import account_of
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable
+    from collections.abc import Callable, Sequence
 
-    from periodic_tools.core.loop import Loop, Timer
-    from periodic_tools.core.process import Environment
-    from periodic_tools.core.supervisor import Child, OnExit
+    from periodic_tools.core.jobs.capture import Destination
+    from periodic_tools.core.jobs.outlet import OnWritten
+    from periodic_tools.core.jobs.runner import Run
     from periodic_tools.cron.job import Job
-    from periodic_tools.cron.log import Log
-    from periodic_tools.cron.record import Record
+    from periodic_tools.cron.planner import Occasion, Planner
+    from periodic_tools.cron.site import Site
 
-_HOOK_TIMEOUT = 300
-
-
-class Runner:
-    """What all runs share."""
-
-    def __init__(self, loop: Loop, log: Log, spool: str | None) -> None:
-        self.loop, self.log, self.spool = loop, log, spool
-        self.supervisor, self.pipes = Supervisor(loop), Pipes(loop)
-        self.disk = Writer(loop, lambda error: log.say("error", error))
-        self.environment = caller_environment()
-        self.runs: set[Run] = set()
+_KEPT_OUTPUT = 64 << 10
+_MAILED_HALF = 256 << 10
+_TAIL_LINES = 20
 
 
-class Run:
-    def __init__(self, runner: Runner, job: Job, record: Record, slot: float, on_end: Callable[[Run], object]) -> None:
-        self._runner, self.job, self._record, self.slot, self._on_end = runner, job, record, slot, on_end
-        self.failure = ""  # why the last attempt failed
-        self.cut_short = ""  # why no further attempt may start
-        self._attempts = 0
-        self._child: Child | None = None
-        self._timer: Timer | None = None
-        runner.runs.add(self)
-        record.active += 1
+class CronRun(Owner):
+    def __init__(self, site: Site, planner: Planner, job: Job, occasion: Occasion, active: set[CronRun]) -> None:
+        """It submits itself. `active` has the runs that hold their jobs, and it joins them while it does."""
+        self.job = job
+        self.scheduled = occasion.scheduled
+        self.tail = Tail(_MAILED_HALF, _MAILED_HALF) if job.alerts.mailto else Tail(_KEPT_OUTPUT)
+        self.followers = Followers()
+        self._site = site
+        self._planner = planner
+        self._occasion = occasion
+        self._active = active
+        self._id = new_run_id()
+        self._desk = site.books.desk_of(job)
+        self._tally = site.tallies[job.name]
+        self._request: Request | None = None
+        self._entry = Entry(RUNNING, time.time(), None if occasion.by_hand else occasion.scheduled, self._id)
+        self._is_news = True  # False if the run is another host's, or not wanted at all
+        self._was_active = False
+        self._in_attempt = False
+        self.run = site.runner.submit(site.specs.command(job, occasion.scheduled), self)
 
-    def start(self, tries_left: int = Shortage.TRIES) -> None:
-        job, runner = self.job, self._runner
-        self._output, self._timer = Output(runner, job), None
-        problem = None
+    def claim(self, then: Callable[[Result | None], object]) -> None:
+        occasion = self._occasion
+        self._site.specs.make_room(self._site.runner.taken)
+        self._was_active = bool(self._tally.active) and not self.job.allow_overlap
+        self._request = Request(
+            self.job.name,
+            occasion.claim,
+            [] if occasion.missed or self._was_active else self._site.books.lock_names(self.job),
+            must_win=occasion.must_win,
+            on_answer=lambda failure: then(self._judge(failure)),
+            on_loss=lambda reason: self.run.end(Result(UNFINISHED, 1, reason), GRACE_AFTER_LOSS),
+        )
+        self._desk.request(self._request)
+
+    def _judge(self, failure: Failure | None) -> Result | None:
+        """The store has answered. None means that the job runs."""
+        assert self._request
+        job = self.job
+        occasion = self._occasion
+        if failure:
+            reason = f"gave up on its run at {job.times.format(occasion.scheduled)}: {failure}"
+            return Result(MISSED, None, str(failure) if occasion.by_hand else reason)
+        counts = job.repeat and occasion.claim and not occasion.missed
+        earlier_runs = max(self._tally.begun, occasion.claim.earlier_runs) if occasion.claim else 0
+        if not self._request.won or (counts and earlier_runs >= job.repeat):
+            self._is_news = False
+            if counts:
+                self._planner.note_runs(job, earlier_runs + 1)
+            return Result(SKIPPED)
+        if job.name in self._site.books.paused and not occasion.by_hand:
+            return Result(SKIPPED, None, "skipped, since it is paused")
+        if occasion.missed:
+            return Result(MISSED, None, occasion.missed)
+        if self._was_active or self._request.locked_out or (self._tally.active and not job.allow_overlap):
+            return Result(SKIPPED, BUSY, "skipped, since its previous run is still going")
+        if counts:
+            self._tally.begun = earlier_runs + 1
+            self._planner.note_runs(job, earlier_runs + 1)
+        self._active.add(self)
+        self._tally.active += 1
+        return None
+
+    def destinations(self) -> Sequence[Destination]:
+        site = self._site
+        job = self.job
+        destinations: list[Destination] = [self.tail, self.followers]
+        if job.log_file:
+            destinations.append(self._to_log_file())
+        elif not job.discards_output:
+            destinations.append(ToLog(site.loop, site.log, job.name, self._id, only_stderr=bool(site.spool)))
+        if site.spool:
+            from periodic_tools.cron.spool import ToSpool
+
+            destinations.append(ToSpool(site.spool, site.spool_outlet, job))
+        return destinations
+
+    def _to_log_file(self) -> Destination:
+        site = self._site
+        job = self.job
         try:
-            self._child = self._launch(job.command, {}, self._output, self._exited, job.timeout)
-        except Failure as failure:
-            if isinstance(failure, Shortage) and tries_left:
-                if tries_left == Shortage.TRIES:
-                    runner.log.say("warn", f"{failure}; trying again", job.name)
-                runner.pipes.abandon_strays()
-                self._timer = runner.loop.after(Shortage.PAUSE, lambda: self.start(tries_left - 1))
-                return
-            problem = failure
-        self._attempts, self._began = self._attempts + 1, time.monotonic()
-        self._record.running, self._record.last_start = self._record.running + 1, time.time()
-        self._output.started()
-        if runner.log.verbose:
-            runner.log.say("debug", f"started: {job.command}", job.name)
-        if problem:
-            self._exited(problem.status, str(problem))
+            account = account_of(job)
+        except Failure:  # the run will fail, and say why
+            return ToLog(site.loop, site.log, job.name, self._id)
+        return ToLogFile(site.loop, site.log, job, self._id, site.log_files[job.log_file], account)
 
-    def end(self, reason: str, grace: float) -> None:
-        self.cut_short = self.cut_short or reason
-        if self._timer:
-            self._timer.cancel()
-        if self._child:
-            self._runner.supervisor.end(self._child, grace)
-        else:  # between two attempts
-            self._conclude()
+    def before_start(self, run: Run) -> Sequence[int]:
+        assert self._request
+        self._site.specs.complete(run.spec, self.job)
+        return [fd for lock in self._request.locks for fd in lock.fds]
 
-    def _launch(self, command: str, extra: Environment, output: Output, on_exit: OnExit, timeout: float) -> Child:
-        job, environment = self.job, self._runner.environment
-        spawner: Callable[..., int] = spawn
-        if job.user or job.workdir:
-            from periodic_tools.cron.account import Placement
-
-            placement = Placement(job.user, job.workdir)
-            environment, spawner = placement.environment(environment), placement.spawn
-        pairs = [*job.inherited[: job.inherited_count], *job.env]
-        pairs += [("PP_JOB_NAME", job.name), ("PP_SCHEDULED_AT", job.times.format(self.slot))]
-        environment = environment | {os.fsencode(name): os.fsencode(value) for name, value in pairs} | extra
-        try:
-            argv, program = [job.shell, "-c", command], job.shell if "/" in job.shell else None
-            return self._runner.supervisor.start(argv, environment, output.open(), on_exit, program, spawner, timeout)
-        except (Failure, OSError) as error:
-            output.close_pipes()
-            raise (start_failure(job.shell, error) if isinstance(error, OSError) else error) from None
-
-    def _exited(self, code: int, reason: str = "") -> None:
-        job, runner, duration = self.job, self._runner, time.monotonic() - self._began
-        child, self._child = self._child, None
-        if child and child.timed_out:
-            self._record.timeouts += 1
-            code, reason = TIMED_OUT, f"timed out after {format_duration(job.timeout)}"
-        self.failure = self.cut_short or reason or (describe_exit(code) if code else "")
-        self._record.running -= 1
-        self._record.count(self.failure, duration, time.time())
-        self._output.finished(self.failure)
-        if self.failure and not self.cut_short and self._attempts <= job.retries:
-            delay = backoff(job.retry_delay, self._attempts)
-            runner.log.say("warn", f"failed: {self.failure}; trying again in {format_duration(delay)}", job.name)
-            self._timer = runner.loop.after(delay, self.start)
+    def started(self, run: Run) -> None:
+        site = self._site
+        job = self.job
+        self._set_in_attempt(True)
+        site.log.say("debug", "started", f"started: {job.command}", job.name, run_id=self._id, attempt=run.attempts)
+        if run.attempts > 1:
             return
-        if self.failure:
-            runner.log.say("error", f"failed after {format_duration(duration)}: {self.failure}", job.name)
-        elif runner.log.verbose:
-            runner.log.say("debug", f"completed in {format_duration(duration)}", job.name)
-        if not self.cut_short:
-            self._run_hook("on_failure" if self.failure else "on_success", shell_status(code))
-            self._mail()
-        self._conclude()
+        self._entry.start = time.time()
+        self._entry.next = self._planner.next_time(job.name)
+        site.books.add_history(job, copy.copy(self._entry))
+        self.followers.started()
+        if job.alerts.ping:
+            site.courier.ping(job.name, job.alerts.ping, None, self._id)
 
-    def _conclude(self) -> None:
-        self._runner.runs.remove(self)
-        self._record.active -= 1
-        self._on_end(self)
+    def retrying(self, result: Result, delay: float) -> None:
+        self._set_in_attempt(False)
+        self._say("warn", "retrying", f"failed: {result.reason}; trying again in {format_duration(delay)}", result)
 
-    def _run_hook(self, key: str, status: int) -> None:
-        job, runner = self.job, self._runner
-        if not (command := getattr(job, key)):
+    def ended(self, result: Result) -> None:
+        self._set_in_attempt(False)
+
+    def record(self, result: Result, then: OnWritten) -> None:
+        """The desk keeps the order, so the lock is released after this is written, and we need not wait."""
+        request = self._request
+        if result.outcome == UNDISPATCHED:
+            result.outcome = MISSED
+            result.reason = "the daemon stopped just as it was to start"
+            self._is_news = request is not None
+        if request and request.won and request.claim and (request.claim.catch_up or request.claim.counted):
+            claim = request.claim
+            cut_short = result.outcome == UNFINISHED or (self in self._active and not result.attempts)
+            ending = CUT_SHORT if cut_short else RAN if result.attempts and result.outcome != LATER else PASSED
+            self._desk.ask(lambda store: store.settle(claim, ending))
+            if claim.counted and ending != RAN and self in self._active:
+                self._tally.begun -= 1
+                self._planner.note_runs(self.job, self._tally.begun)
+        if self._is_news and (result.attempts or not self._occasion.by_hand):
+            self._write_history(result)
+        then(None)
+
+    def _write_history(self, result: Result) -> None:
+        self._entry.conclude(result)
+        self._entry.next = self._planner.next_time(self.job.name)
+        if not result.attempts:
+            self._entry.status = None
+        self._site.conclude(self.job, self._entry)
+        tail = self.tail.end(_KEPT_OUTPUT)
+        kinds = [catalog.OUTPUT] if tail or self._tally.has_output else []
+        kinds += [catalog.FAILURE] if result.alarming else []
+        if result.attempts and kinds:
+            self._tally.has_output = bool(tail)
+            self._site.books.keep_output(self.job, cut_middle(b"", self.tail.size - len(tail), tail), kinds)
+
+    def release(self) -> None:
+        if self._request:
+            self._desk.release(self._request)
+        if self in self._active:
+            self._active.remove(self)
+            self._tally.active -= 1
+
+    def show(self, result: Result) -> None:
+        self.followers.conclude(self.job.name, result)
+        if not self._is_news or (self._occasion.by_hand and not result.attempts):
             return
+        self._log_result(result)
+        if result.outcome == OK or result.alarming:
+            self._run_hook(result)
+            self._site.alert(self.job, self._entry, self._id, self.tail)
 
-        def exited(code: int) -> None:
-            output.finished("")
-            if code:
-                runner.log.say("error", f"{key} failed: {describe_exit(code)}", job.name)
+    def _log_result(self, result: Result) -> None:
+        log = self._site.log
+        took = format_duration(result.duration)
+        if not result.attempts:
+            self._say(
+                "error" if result.alarming and not self._occasion.missed else "warn",
+                result.outcome,
+                result.reason,
+                result,
+            )
+        elif result.alarming:
+            if self.job.discards_output and not self.job.log_file and self.tail.size:
+                lines = last_lines(self.tail.end(4096), _TAIL_LINES)
+                log.job_output(self.job.name, self._id, STDERR, b"\n".join(lines) + b"\n")
+            self._say("error", "failed", f"failed after {took}: {result.reason}", result)
+        elif result.outcome == LATER:
+            self._say("info", "later", f"not now ({result.reason})", result)
+        else:  # a program that reads the log wants every result
+            self._say("info" if log.as_json else "debug", "completed", f"completed in {took}", result)
 
-        output = Output(runner, job, is_hook=True)
+    def _say(self, level: str, event: str, message: str, result: Result) -> None:
+        self._site.log.say(
+            level,
+            event,
+            message,
+            self.job.name,
+            run_id=self._id,
+            outcome=result.outcome,
+            status=result.status if result.attempts else None,
+            duration=round(result.duration, 3) if result.attempts else None,
+            attempts=result.attempts,
+        )
+
+    def _run_hook(self, result: Result) -> None:
+        site = self._site
+        job = self.job
+        key = "on_failure" if result.alarming else "on_success"
+        if not getattr(job, key) or site.runner.closed:
+            return
         try:
-            self._launch(command, {b"PP_STATUS": b"%d" % status}, output, exited, _HOOK_TIMEOUT)
+            spec = site.specs.hook(job, key, self._occasion.scheduled, result.alarm_status)
         except Failure as failure:
-            runner.log.say("error", f"{key} failed: {failure}", job.name)
+            site.log.say("error", "alert_failed", f"{key} failed: {failure}", job.name)
         else:
-            output.started()
-
-    def _mail(self) -> None:
-        job, runner, body = self.job, self._runner, self._output.text()
-        if job.mailto and (body or self.failure):
-            host = os.uname().nodename
-            subject = (
-                f"FAIL {host} pp_cron: {job.name} ({self.failure})"
-                if self.failure
-                else f"ok pp_cron {host}: {job.name}"
+            site.courier.hook(
+                job.name, spec, self.tail.end(_KEPT_OUTPUT), [ToLog(site.loop, site.log, job.name, self._id)]
             )
 
-            def sent(problem: str | None) -> None:
-                if problem:
-                    runner.log.say("error", problem, job.name)
-
-            send_mail(runner.supervisor, runner.environment, job.mailto, subject, body or b"(no output)", sent)
+    def _set_in_attempt(self, in_attempt: bool) -> None:
+        self._tally.running += in_attempt - self._in_attempt
+        self._in_attempt = in_attempt

@@ -12,9 +12,10 @@ from periodic_tools.core.calendar.schedule import Every, Once, Reboot, parse_sch
 from periodic_tools.core.calendar.timetable import LATEST_START, Entry, Timetable
 from periodic_tools.core.calendar.zones import find_zone
 from periodic_tools.core.errors import Failure, warn
-from periodic_tools.core.killer import end_trees_now
-from periodic_tools.core.process import describe_exit, spawn
-from periodic_tools.core.tree import Tree
+from periodic_tools.core.system.killer import end_trees_now
+from periodic_tools.core.system.signals import describe_exit
+from periodic_tools.core.system.spawn import spawn
+from periodic_tools.core.system.tree import TAGS, Tree
 
 
 class Task:
@@ -36,11 +37,15 @@ class Task:
         timezone: str = "UTC",
         allow_overlap: bool = False,
     ) -> None:
-        self.action, self.count, self.allow_overlap = action, count, allow_overlap
+        self.action = action
+        self.count = count
+        self.allow_overlap = allow_overlap
         self.name = name or str(getattr(action, "__name__", action))
         self.start = start.timestamp() if isinstance(start, datetime) else start
         self.interval = interval.total_seconds() if isinstance(interval, timedelta) else interval
-        self.runs = self.failures = self.running = 0
+        self.runs = 0
+        self.failures = 0
+        self.running = 0
         if schedule is not None and (start is not None or interval is not None):
             raise ValueError("give a schedule, or a start and an interval, not both")
         if (self.interval is not None and not self.interval > 0) or (count is not None and count < 0):
@@ -108,14 +113,16 @@ class Scheduler:
     def _start_due(self) -> None:
         now = time.time()
         self._timetable.notice_step(now, time.monotonic())
-        for entry, slot in self._timetable.due(now):
+        for entry, scheduled in self._timetable.due(now):
             task = self._tasks[entry.name]
-            if now - slot > LATEST_START:
-                warn(f"{task.name}: missed its run at {entry.schedule.format(slot)}")
+            if now - scheduled > LATEST_START:
+                warn(f"{task.name}: missed its run at {entry.schedule.format(scheduled)}")
             elif task.running and not task.allow_overlap:
                 warn(f"{task.name}: skipped, since its previous run is still going")
             else:
-                task.runs, task.running, self._running = task.runs + 1, task.running + 1, self._running + 1
+                task.runs += 1
+                task.running += 1
+                self._running += 1
                 threading.Thread(target=self._perform, args=[task], name=task.name).start()
             if entry.scheduled is None or task.runs == task.count:
                 self.remove(task)
@@ -132,14 +139,18 @@ class Scheduler:
             warn(f"{task.name}: {failure}")
         finally:
             with self._changed:
-                task.failures += not succeeded
-                task.running, self._running = task.running - 1, self._running - 1
+                task.failures += 0 if succeeded else 1
+                task.running -= 1
+                self._running -= 1
                 self._changed.notify_all()
 
     def _run_command(self, argv: Sequence[str]) -> None:
-        tree, environment = Tree(), dict(os.environb)
+        tree = Tree()
+        environment = dict(os.environb)
+        environment[TAGS] = tree.tags(environment)
+        environment[b"PP_ATTEMPT"] = b"1"
         with open(os.devnull, "rb") as null:
-            tree.rooted_at(spawn(argv, environment | tree.variables(environment), {0: null.fileno()}, session=True))
+            tree.rooted_at(spawn(argv, environment, {0: null.fileno()}, session=True))
         self._commands.add(tree)
         code = os.waitstatus_to_exitcode(os.waitpid(tree.pid, 0)[1])
         self._commands.remove(tree)

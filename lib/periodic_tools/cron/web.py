@@ -15,9 +15,10 @@ from prometheus_client import CollectorRegistry, generate_latest
 
 from periodic_tools.core.cli import whole_number
 from periodic_tools.core.errors import Failure, attempt
-from periodic_tools.core.writer import start_thread
+from periodic_tools.core.system.threads import start_thread
 from periodic_tools.cron.daemon import Daemon
-from periodic_tools.cron.report import Metrics, status
+from periodic_tools.cron.metrics import Metrics
+from periodic_tools.cron.service import Service
 
 _STUCK_AFTER = 10
 _LARGEST_REQUEST = 8192
@@ -25,27 +26,30 @@ _MOST_CLIENTS = 64
 _PATIENCE = 5
 
 
-def serve_http(address: str, daemon: Daemon, prefix: str) -> int:
+def serve_http(address: str, daemon: Daemon, service: Service, prefix: str) -> int:
     """Listen on HOST:PORT, and return the port. An empty host means every interface."""
     host, colon, port = address.rpartition(":")
     if not colon:
         raise Failure(f"cannot listen on '{address}': write HOST:PORT")
     with attempt("listen on", address):
-        server = _Server((host.strip("[]"), whole_number(port, "the port", 0, 65535)), daemon, prefix)
+        server = _Server((host.strip("[]"), whole_number(port, "the port", 0, 65535)), daemon, service, prefix)
     start_thread(lambda: server.serve_forever(poll_interval=3600))
     return int(server.socket.getsockname()[1])
 
 
 class _Server(socketserver.ThreadingTCPServer):
-    daemon_threads = allow_reuse_address = True
+    daemon_threads = True
+    allow_reuse_address = True
     request_queue_size = 128
 
-    def __init__(self, address: tuple[str, int], daemon: Daemon, prefix: str) -> None:
+    def __init__(self, address: tuple[str, int], daemon: Daemon, service: Service, prefix: str) -> None:
         everywhere = not address[0] and socket.has_dualstack_ipv6()
         self.address_family = socket.AF_INET6 if everywhere or ":" in address[0] else socket.AF_INET
         super().__init__(address, _Handler)
-        self.cron, self.registry = daemon, CollectorRegistry()
-        self.registry.register(Metrics(daemon, prefix))  # type: ignore[arg-type,unused-ignore]
+        self.cron = daemon
+        self.service = service
+        self.registry = CollectorRegistry()
+        self.registry.register(Metrics(daemon, prefix))
         self.reporting = threading.Lock()  # one busy thread at a time competes with the loop
         self._clients: list[socket.socket] = []
 
@@ -71,7 +75,8 @@ class _Server(socketserver.ThreadingTCPServer):
 class _Handler(BaseHTTPRequestHandler):
     server: _Server
     timeout = _PATIENCE
-    server_version, sys_version = "pp_cron", ""
+    server_version = "pp_cron"
+    sys_version = ""
 
     def handle(self) -> None:
         head = b""
@@ -108,5 +113,5 @@ class _Handler(BaseHTTPRequestHandler):
             if path == "/metrics":
                 return 200, "text/plain; version=0.0.4; charset=utf-8", generate_latest(self.server.registry)
             if path == "/status":
-                return 200, "application/json", json.dumps(status(daemon)).encode() + b"\n"
+                return 200, "application/json", json.dumps(self.server.service.status(private=False)).encode() + b"\n"
         return 404, "text/plain", b"try /healthz, /metrics or /status\n"

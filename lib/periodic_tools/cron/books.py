@@ -1,0 +1,122 @@
+"""Where the daemon keeps what: which store has a job's locks and progress, and its history.
+
+There is always a store of this host's own: the --state folder, or else memory with locks in
+the runtime folder. With --store there is a shared one too. It then has all the history, and the
+locks and progress of every job but those that run on each host.
+"""
+
+from __future__ import annotations
+
+import os
+from collections import deque
+
+from periodic_tools.core.calendar.schedule import Reboot
+from periodic_tools.core.errors import Failure
+from periodic_tools.core.files import make_folder
+from periodic_tools.core.history.entries import LARGEST_NOTE, add_entry
+from periodic_tools.core.names import digest
+from periodic_tools.core.store import check_url, open_store
+from periodic_tools.core.store.memory import MemoryStore
+from periodic_tools.cron import catalog
+from periodic_tools.cron.desk import Desk
+from periodic_tools.cron.runtime import runtime_folder
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from periodic_tools.core.history.entries import Entry
+    from periodic_tools.core.store.base import Store
+    from periodic_tools.core.system.loop import Loop
+    from periodic_tools.cron.job import Job
+    from periodic_tools.cron.log import DaemonLog
+
+_HISTORY_IN_MEMORY = 4 << 20  # for all jobs together
+_SMALLEST_NOTE = 400
+_MOST_UNWRITTEN = 1000
+_MOST_TWINS = 100
+
+
+class Books:
+    def __init__(self, loop: Loop, log: DaemonLog, paths: list[str], state: str | None, url: str | None) -> None:
+        self.daemon_id = digest("\0".join(sorted(map(os.path.abspath, paths))))
+        self.lasting = bool(state or url)
+        self.paused: set[str] = set()
+        self._largest_note = LARGEST_NOTE
+        self._unwritten: deque[tuple[Job, Entry]] = deque(maxlen=_MOST_UNWRITTEN)  # the archive's thread empties it
+        self._twin = 1
+        self.own_store = _open_state(state) if state else _open_memory()
+        self.own = Desk(loop, log, lambda: self.own_store, inline=not state)
+        self.archive = self.own
+        if url:
+            check_url(url)
+            self.archive = Desk(loop, log, lambda: open_store(url), shared=True)
+        self.desks = list({self.own, self.archive})
+        if self.lasting:
+            self.archive.before_claims = self.read_pauses
+
+    def take_place(self) -> None:
+        """Two daemons with the same operands do not share their locks, but a restarted one takes over."""
+        for number in range(1, _MOST_TWINS):
+            self._twin = number
+            try:
+                self._place = self.own_store.lock(f"locks/{self.daemon_id}-{number}")
+            except Failure:  # the runs will say so
+                return
+            if self._place:
+                return
+
+    def desk_of(self, job: Job) -> Desk:
+        return self.own if job.every_host or isinstance(job.times, Reboot) else self.archive
+
+    def lock_names(self, job: Job) -> list[str]:
+        """One of them stays the same when the schedule of a job without a name is edited."""
+        if job.allow_overlap:
+            return []
+        if self.desk_of(job).shared:
+            return [f"pp_cron:{name}" for name in dict.fromkeys([job.name, job.identity])]
+        return ["locks/" + digest(f"{os.path.abspath(job.path)}\0{job.identity}\0{self._twin}")]
+
+    def share_memory(self, jobs: int) -> None:
+        if not self.lasting:
+            self._largest_note = max(_SMALLEST_NOTE, min(LARGEST_NOTE, _HISTORY_IN_MEMORY // max(1, jobs)))
+
+    def add_history(self, job: Job, entry: Entry) -> None:
+        """While the store is away, the newest entries wait for it."""
+        self._unwritten.append((job, entry))
+        self.archive.ask(self.write_history)
+
+    def write_history(self, store: Store) -> None:
+        while self._unwritten:
+            job, entry = self._unwritten.popleft()
+            try:
+                name = f"{catalog.HISTORY}/{job.name}"
+                add_entry(store, name, entry, overlaps=job.allow_overlap or job.every_host, largest=self._largest_note)
+            except Failure:
+                if store.lost:
+                    self._unwritten.appendleft((job, entry))
+                raise
+
+    def keep_output(self, job: Job, text: bytes, kinds: list[str]) -> None:
+        self.archive.ask(lambda store: [store.replace_note(f"{kind}/{job.name}", text) for kind in kinds])
+
+    def read_pauses(self, store: Store) -> None:
+        """Another host, or a call with --state, may have changed them."""
+        self.paused = catalog.paused_jobs(store)
+
+    def forget(self, job: str) -> None:
+        """For a job that has long been gone. What is in a lasting store stays, since no one asked us to delete it."""
+        if not self.lasting:
+            self.paused.discard(job)
+            for kind in catalog.JOB_NOTES:
+                self.own_store.replace_note(f"{kind}/{job}", b"")
+
+
+def _open_state(folder: str) -> Store:
+    make_folder(folder)
+    if not os.access(folder, os.W_OK):
+        raise Failure(f"cannot write in {folder}: the folder is read-only")
+    return open_store(None, folder)
+
+
+def _open_memory() -> Store:
+    folder = runtime_folder()
+    return MemoryStore(f"{folder}/.jobs" if folder else "")

@@ -1,0 +1,79 @@
+"""Finding a running daemon, and asking it. control.py has the protocol."""
+
+from __future__ import annotations
+
+import os
+import socket
+
+from periodic_tools.core.cli import emit_bytes
+from periodic_tools.core.errors import Failure, attempt, tell
+from periodic_tools.cron.runtime import runtime_folders
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+    from typing import Any
+
+ANSWER = 0
+_PATIENCE = 30
+
+
+def ask_daemon(path: str, request: dict[str, object]) -> dict[str, Any]:
+    """A job's output is passed on to our own. If the request has `wait`, the answer may take any time."""
+    import json
+
+    for stream, data in _frames(path, json.dumps(request).encode(), None if request.get("wait") else _PATIENCE):
+        if stream == 1:
+            emit_bytes(data)
+        elif stream != ANSWER:
+            tell(data)
+        else:
+            answer: dict[str, Any] = json.loads(data)
+            if "error" in answer:
+                raise Failure(answer["error"], answer["status"])
+            return answer
+    raise Failure(f"the daemon at {path} gave no answer")
+
+
+def find_daemon() -> str | None:
+    for folder in runtime_folders():
+        alive = list(filter(is_alive, sockets_in(folder)))
+        if len(alive) > 1:
+            choices = (
+                f"--socket {path} for {' '.join(ask_daemon(path, {'action': 'paths'})['paths'])}" for path in alive
+            )
+            raise Failure(f"several daemons are running; add {', or '.join(choices)}")
+        if alive:
+            return alive[0]
+    return None
+
+
+def sockets_in(folder: str) -> list[str]:
+    return sorted(f"{folder}/{name}" for name in os.listdir(folder) if not name.startswith("."))
+
+
+def is_alive(path: str) -> bool:
+    with socket.socket(socket.AF_UNIX) as client:
+        client.setblocking(False)
+        try:
+            client.connect(path)
+        except (ConnectionRefusedError, FileNotFoundError):
+            return False
+        except BlockingIOError:  # it is busy, or stopped
+            pass
+    return True
+
+
+def _frames(path: str, request: bytes, patience: float | None) -> Iterator[tuple[int, bytes]]:
+    with attempt("reach a daemon at", path), socket.socket(socket.AF_UNIX) as client:
+        client.settimeout(patience)
+        client.connect(path)
+        client.sendall(request)
+        client.shutdown(socket.SHUT_WR)
+        frames = client.makefile("rb")
+        while header := frames.readline(40).split():
+            if len(header) != 2 or not all(map(bytes.isdigit, header)):
+                raise Failure(f"the daemon at {path} is of another release; restart it")
+            data = frames.read(int(header[1]))
+            if len(data) == int(header[1]):
+                yield int(header[0]), data

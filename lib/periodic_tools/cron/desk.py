@@ -1,0 +1,233 @@
+"""The daemon's way to one store: on a thread, and through its outages.
+
+Every run comes here first, to claim its scheduled time and take its job's locks. Requests that
+come together share their round trips. The claim comes first, so a skip is counted by one
+replica only.
+
+If a database is away, a request is tried again each second, until it is five minutes old or
+the job's next one comes. If this host's own store fails, as on a full disk, the run goes ahead:
+the timetable and the daemon's own count already keep it from running twice here.
+"""
+
+from __future__ import annotations
+
+import time
+
+from periodic_tools.core.calendar.timetable import LATEST_START
+from periodic_tools.core.errors import Failure
+from periodic_tools.core.system.loop import ignore
+from periodic_tools.core.system.threads import Clerk, start_thread
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import TypeVar
+
+    from periodic_tools.core.store.base import Lock, Store
+    from periodic_tools.core.store.progress import Claim
+    from periodic_tools.core.system.loop import Loop
+    from periodic_tools.cron.log import DaemonLog
+
+    Answer = TypeVar("Answer")
+
+_RETRY = 1
+_REQUESTS_AT_ONCE = 100
+
+
+class Request:
+    """One run's need for its claim and its locks."""
+
+    def __init__(
+        self,
+        job: str,
+        claim: Claim | None,
+        lock_names: list[str],
+        *,
+        must_win: bool,
+        on_answer: Callable[[Failure | None], object],
+        on_loss: Callable[[str], object] = ignore,
+    ) -> None:
+        self.job = job
+        self.claim = claim  # None for a run by hand, which does not wait for a store that is away
+        self.lock_names = lock_names
+        self.must_win = must_win and claim is not None
+        self.on_answer = on_answer
+        self.on_loss = on_loss  # of its locks
+        self.locks: list[Lock] = []
+        self.locked_out = False
+        self.store: Store | None = None  # the session that has its locks
+        self.made = time.monotonic()
+        self.reported = False
+
+    @property
+    def won(self) -> bool:
+        return not self.must_win or bool(self.claim and self.claim.won)
+
+
+class Desk:
+    def __init__(
+        self, loop: Loop, log: DaemonLog, connect: Callable[[], Store], *, shared: bool = False, inline: bool = False
+    ) -> None:
+        """Other hosts use a `shared` store too. An `inline` one never blocks."""
+        self.clerk = Clerk(loop, inline)
+        self.shared = shared
+        self.before_claims: Callable[[Store], object] = ignore  # on the thread
+        self._loop = loop
+        self._log = log
+        self._connect = connect
+        self._inline = inline
+        self._store: Store | None = None
+        self._refusal: Failure | None = None  # of the last try to connect
+        self._connect_at = 0.0
+        self._waiting: list[Request] = []
+        self._asking: list[Request] = []
+        self._holding: set[Request] = set()
+        self._scheduled = False
+        self._last_complaint = ""
+
+    @property
+    def busy(self) -> bool:
+        return bool(self.backlog)
+
+    @property
+    def backlog(self) -> int:
+        return self.clerk.unanswered + len(self._waiting)
+
+    def store(self) -> Store:
+        """On the thread. It connects again after a loss, at most once a second."""
+        if self._store and not self._store.lost:
+            return self._store
+        if self._refusal and time.monotonic() < self._connect_at:
+            raise Failure(str(self._refusal))
+        try:
+            store = self._connect()
+        except Failure as failure:
+            self._refusal = failure
+            self._connect_at = time.monotonic() + _RETRY
+            raise
+        self._store = store
+        store.on_loss(lambda: self._loop.post(lambda: self._lost(store)))
+        return store
+
+    def ask(
+        self,
+        task: Callable[[Store], Answer],
+        on_answer: Callable[[Answer], object] = ignore,
+        on_failure: Callable[[Failure], object] | None = None,
+    ) -> None:
+        self.clerk.ask(lambda: task(self.store()), on_answer, on_failure or self.complain)
+
+    def complain(self, failure: Failure) -> None:
+        """An outage or a full disk must not flood the log too."""
+        complaint = f"{failure} {time.monotonic() // 60}"
+        if complaint != self._last_complaint:
+            self._last_complaint = complaint
+            self._log.say("error", "store_failed", failure)
+
+    def request(self, request: Request) -> None:
+        self._waiting.append(request)
+        if self._inline:
+            self._send()
+        else:
+            self._send_in(0)
+
+    def release(self, request: Request) -> None:
+        """After whatever has been asked so far."""
+        self._holding.discard(request)
+        if request.locks:
+            self.clerk.ask(lambda: _release(request), ignore, self.complain)
+        if request.store:
+            self._close_if_unused(request.store)
+
+    def withdraw_requests(self, failure: Failure) -> None:
+        waiting = self._waiting
+        self._waiting = []
+        for request in waiting:
+            request.on_answer(failure)
+
+    def close(self) -> None:
+        if self._store:
+            self._store.close()
+
+    def _send_in(self, seconds: float) -> None:
+        if not self._scheduled:
+            self._scheduled = True
+            self._loop.after(seconds, self._send)
+
+    def _send(self) -> None:
+        self._scheduled = False
+        if self._waiting and not self._asking:
+            self._asking = self._waiting[:_REQUESTS_AT_ONCE]
+            del self._waiting[:_REQUESTS_AT_ONCE]
+            self.ask(self._claim_and_lock, self._answered, self._failed)
+
+    def _claim_and_lock(self, store: Store) -> Store:
+        """On the thread."""
+        self.before_claims(store)
+        claims = [request.claim for request in self._asking if request.claim]
+        if claims:
+            store.claim(claims)
+        winners = [request for request in self._asking if request.won]
+        names = [name for request in winners for name in request.lock_names]
+        locks = iter(store.try_locks(names) if names else [])
+        for request in winners:
+            taken = [next(locks) for _ in request.lock_names]
+            request.locks = [lock for lock in taken if lock]
+            request.locked_out = not all(taken)
+        return store
+
+    def _answered(self, store: Store) -> None:
+        if store.lost:
+            self._failed(Failure(store.lost))
+            return
+        for request in self._take_asking():
+            if request.locks:
+                request.store = store
+                self._holding.add(request)
+            request.on_answer(None)
+        self._send()
+
+    def _failed(self, failure: Failure) -> None:
+        requests = self._take_asking()
+        if not self.shared:
+            self.complain(failure)
+            for request in requests:
+                request.must_win = False
+                request.on_answer(None)
+            self._send()
+            return
+        requests += self._waiting
+        newest = {request.job: request for request in requests if request.claim}
+        self._waiting = []
+        for request in requests:
+            request.locks = []  # a lock is only ever dropped here with its session
+            is_stale = time.monotonic() - request.made > LATEST_START
+            if not request.claim or (not request.claim.catch_up and is_stale) or newest[request.job] is not request:
+                request.on_answer(failure)
+                continue
+            self._waiting.append(request)
+            if not request.reported:
+                request.reported = True
+                self._log.say("error", "delayed", f"cannot start yet: {failure}", request.job)
+        self._send_in(_RETRY)
+
+    def _take_asking(self) -> list[Request]:
+        requests = self._asking
+        self._asking = []
+        return requests
+
+    def _lost(self, store: Store) -> None:
+        self._log.say("error", "store_failed", store.lost)
+        for request in [each for each in self._holding if each.store is store]:
+            request.on_loss(str(store.lost))
+        self._close_if_unused(store)
+
+    def _close_if_unused(self, store: Store) -> None:
+        """At once, and not behind a reconnect, or its guard would end the host's own jobs too."""
+        if store.lost and not any(request.store is store for request in self._holding):
+            start_thread(store.close)
+
+
+def _release(request: Request) -> None:
+    for lock in request.locks:
+        lock.release()

@@ -1,0 +1,190 @@
+"""Answers about jobs, as JSON values: their status, their history and their output.
+
+The same code answers in the daemon, and from --state or --store when there is none.
+"""
+
+from __future__ import annotations
+
+import time
+
+from periodic_tools.core.calendar.period import iso_time
+from periodic_tools.core.errors import Failure
+from periodic_tools.core.history.entries import RUNNING, History
+from periodic_tools.core.history.listing import newest_runs, runs_of
+from periodic_tools.core.jobs.result import LATER, MISSED, OK, SKIPPED
+from periodic_tools.core.jobs.tail import last_lines
+from periodic_tools.cron import catalog
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Iterator
+    from typing import Any
+
+    from periodic_tools.core.history.entries import Entry
+    from periodic_tools.core.history.listing import NamedEntry
+    from periodic_tools.core.store.base import Store
+
+    # Calls a function with the store, on whichever thread may do so, and returns its answer.
+    Ask = Callable[[Callable[[Store], Any]], Any]
+
+_LATEST_START = 300
+_TAIL_LINES = 10
+_JOBS_AT_ONCE = 1000
+
+
+class Inquiry:
+    def __init__(self, ask: Ask, listings: dict[str, catalog.ListedJob], running: dict[str, int] | None) -> None:
+        """A daemon gives the attempts that it has `running`, by job. Its listings have the present plan."""
+        self._ask = ask
+        self._listings = listings
+        self._running = running
+        self._now = time.time()
+
+    def listing(self, name: str) -> catalog.ListedJob:
+        if name not in self._listings:
+            raise Failure(f"there is no job called '{name}'")
+        return self._listings[name]
+
+    def status(self, private: bool) -> list[dict[str, object]]:
+        """Only a `private` answer has commands and output."""
+        paused = self._ask(catalog.paused_jobs)
+        jobs = [
+            self._job_status(listing, history, listing.name in paused) for listing, history in self._histories(None)
+        ]
+        if private:
+            failed = [f"{catalog.FAILURE}/{job['name']}" for job in jobs if job["state"] == "failed"]
+            outputs = iter(self._ask(lambda store: store.notes(failed)))
+            for job in jobs:
+                job["command"] = self._listings[str(job["name"])].command
+                lines = last_lines(next(outputs), _TAIL_LINES) if job["state"] == "failed" else []
+                job["tail"] = [line.decode(errors="replace") for line in lines]
+        return jobs
+
+    def history(self, name: str | None, most: int) -> list[NamedEntry]:
+        return newest_runs([self._runs(listing, history) for listing, history in self._histories(name)], most)
+
+    def output(self, name: str, failed: bool) -> bytes:
+        ((_, history),) = self._histories(name)
+        ended = (entry for entry in history.newest_first() if entry.attempts and (entry.alarming or not failed))
+        if next(ended, None) is None:
+            raise Failure(f"{name} has no {'failed' if failed else 'finished'} run on record")
+        kind = catalog.FAILURE if failed else catalog.OUTPUT
+        return bytes(self._ask(lambda store: store.notes([f"{kind}/{name}"]))[0])
+
+    def _histories(self, name: str | None) -> Iterator[tuple[catalog.ListedJob, History]]:
+        listings = list(self._listings.values()) if name is None else [self.listing(name)]
+        for start in range(0, len(listings), _JOBS_AT_ONCE):
+            some = listings[start : start + _JOBS_AT_ONCE]
+            yield from zip(some, map(History, self._notes(some)), strict=True)
+
+    def _notes(self, listings: list[catalog.ListedJob]) -> list[bytes]:
+        names = [f"{catalog.HISTORY}/{listing.name}" for listing in listings]
+        return list(self._ask(lambda store: store.notes(names)))
+
+    def _runs(self, listing: catalog.ListedJob, history: History) -> Iterator[NamedEntry]:
+        return runs_of(listing.name, history, "pp_cron", lambda: self._is_running(listing), listing.overlaps)
+
+    def _is_running(self, listing: catalog.ListedJob) -> bool:
+        """For a run without a result. It may be another host's, or have outlived its daemon."""
+        if self._running and listing.name in self._running:
+            return True
+        if listing.lock:
+            return self._ask(lambda store: store.holders(listing.lock)) is not None
+        return self._running is None or listing.overlaps
+
+    def _job_status(self, listing: catalog.ListedJob, history: History, paused: bool) -> dict[str, object]:
+        recent = _Recent(self._runs(listing, history))
+        newest = recent.newest
+        next_time = listing.next
+        if self._running is None and newest and newest.start + newest.duration + 1 >= listing.planned_at:
+            next_time = newest.next
+        result = recent.result
+        success = result if result and result.outcome == OK else history.last(OK)
+        started = recent.running or recent.ran
+        totals = history.counts()
+        running = (self._running or {}).get(listing.name, int(bool(recent.running)))
+        return {
+            "name": listing.name,
+            "source": listing.source,
+            "schedule": listing.schedule,
+            "enabled": listing.enabled,
+            "running": running,
+            "next_run": _format(next_time + listing.offset, listing.zone) if next_time else None,
+            "last_result": _describe(result) if result else None,
+            "last_start": _format(started.start, listing.zone) if started else None,
+            "last_success": _format(success.start + success.duration, listing.zone) if success else None,
+            "last_duration": recent.ran.duration if recent.ran else None,
+            "successes": totals.successes,
+            "failures": totals.failures,
+            "skipped": totals.skipped,
+            "timeouts": totals.timeouts,
+            "paused": paused,
+            "state": "disabled"
+            if not listing.enabled
+            else "paused"
+            if paused
+            else self._state(listing, recent, next_time),
+        }
+
+    def _state(self, listing: catalog.ListedJob, recent: _Recent, next_time: float | None) -> str:
+        verdict = recent.verdict
+        is_stuck = recent.skips > 1 and recent.running and recent.running.duration > _LATEST_START
+        if is_stuck or (verdict and verdict.outcome == MISSED) or self._is_unserved(listing, recent.newest, next_time):
+            return "overdue"
+        if verdict and verdict.alarming:
+            return "failed"
+        return "running" if recent.running else "ok" if verdict else "waiting"
+
+    def _is_unserved(self, listing: catalog.ListedJob, newest: Entry | None, next_time: float | None) -> bool:
+        """No daemon has come to the job's next time, and a start now would be too late for it."""
+        if self._running is not None or next_time is None:
+            return False
+        interval = next_time - (newest.scheduled if newest and newest.scheduled else listing.planned_at)
+        return self._now > next_time + listing.offset + min(_LATEST_START, max(2, interval))
+
+
+class _Recent:
+    """The newest entry of each sort."""
+
+    def __init__(self, runs: Iterator[NamedEntry]) -> None:
+        self.newest: Entry | None = None
+        self.running: Entry | None = None
+        self.result: Entry | None = None  # it ended, or was missed
+        self.ran: Entry | None = None  # it ended
+        self.verdict: Entry | None = None  # as `result`, but not a "later"
+        self.skips = 0  # since anything else
+        for _, entry in runs:
+            self.newest = self.newest or entry
+            if entry.outcome == SKIPPED:
+                self.skips += not (self.running or self.result)
+            elif entry.outcome == RUNNING:
+                self.running = self.running or entry
+            else:
+                self.result = self.result or entry
+                self.ran = self.ran or (entry if entry.attempts else None)
+                self.verdict = self.verdict or (None if entry.outcome == LATER else entry)
+            if self.ran and self.verdict:
+                break
+
+
+def stored_inquiry(store: Store, place: str) -> Inquiry:
+    listings = catalog.read_catalogs(store)
+    if listings is None:
+        raise Failure(f"no pp_cron has run with {place}")
+    return Inquiry(lambda task: task(store), listings, None)
+
+
+def _describe(entry: Entry) -> str:
+    return entry.outcome if entry.outcome in (OK, LATER, MISSED) else entry.reason
+
+
+def _format(moment: float, zone: str) -> str:
+    if zone == "Local":
+        return iso_time(moment)
+    if zone == "UTC":
+        return time.strftime("%Y-%m-%dT%H:%M:%S+00:00", time.gmtime(moment))
+    from datetime import datetime
+
+    from periodic_tools.core.calendar.zones import find_zone
+
+    return datetime.fromtimestamp(moment, find_zone(zone)).isoformat(timespec="seconds")

@@ -1,0 +1,177 @@
+"""Taking up an earlier daemon's work: its progress, its counts, and the runs that died with it."""
+
+from __future__ import annotations
+
+import time
+
+from periodic_tools.core.errors import Failure
+from periodic_tools.core.history.entries import HOST, RUNNING, History, as_dead
+from periodic_tools.core.jobs.result import OK
+from periodic_tools.core.jobs.tail import Tail
+from periodic_tools.core.names import new_run_id
+from periodic_tools.cron import catalog
+from periodic_tools.cron.planner import zone_name
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from periodic_tools.core.history.entries import Entry, Totals
+    from periodic_tools.core.store.base import Store
+    from periodic_tools.core.store.progress import Progress
+    from periodic_tools.cron.job import Job
+    from periodic_tools.cron.planner import Planner
+    from periodic_tools.cron.site import Site
+
+_RETRY = 1
+_JOBS_AT_ONCE = 500  # so that thousands of histories are never in memory together
+
+
+class _Past:
+    """What the stores say about one job."""
+
+    def __init__(self, job: Job, progress: Progress | None, listed: catalog.ListedJob | None) -> None:
+        self.job = job
+        self.progress = progress
+        self.listed = listed
+        self.totals: Totals | None = None
+        self.last_success: float | None = None
+        self.died: Entry | None = None
+
+
+class Recall:
+    def __init__(self, site: Site, planner: Planner) -> None:
+        self._site = site
+        self._books = site.books
+        self._planner = planner
+        self._began = time.time()
+        self._unrecalled: dict[str, Job] = {}
+        self._counted: set[str] = set()  # their totals have been read
+        self._listings: dict[str, catalog.ListedJob] = {}
+        self._is_first = True
+        self._asking = False
+
+    @property
+    def busy(self) -> bool:
+        return self._asking
+
+    def listing(self, job: Job) -> catalog.ListedJob:
+        locks = self._books.lock_names(job) if self._books.desk_of(job) is self._books.archive else []
+        return catalog.ListedJob(
+            job.name,
+            f"{job.path}:{job.line}",
+            job.schedule,
+            zone_name(job),
+            job.command,
+            job.enabled,
+            job.allow_overlap or job.every_host,
+            job.offset,
+            locks[0] if locks else "",
+            time.time(),
+            self._planner.next_time(job.name),
+        )
+
+    def after_load(self, planned: list[Job]) -> None:
+        """Recall the jobs that are planned anew, and then write the catalog."""
+        if self._books.lasting:
+            self._unrecalled.update((job.name, job) for job in planned)
+            if not self._asking:
+                self._ask()
+
+    def _ask(self) -> None:
+        def failed(failure: Failure) -> None:
+            self._books.archive.complain(failure)
+            if self._books.archive.shared and not self._site.runner.closed:
+                self._site.loop.after(_RETRY, self._ask)
+            else:
+                self._asking = False
+
+        self._asking = True
+        jobs = list(self._unrecalled.values())
+        self._books.archive.ask(lambda store: self._read(store, jobs), self._apply, failed)
+
+    def _read(self, archive: Store, jobs: list[Job]) -> list[_Past]:
+        """On the archive's thread."""
+        self._books.read_pauses(archive)
+        listed = (catalog.read_catalogs(archive) or {}) if self._is_first else {}
+        pasts = []
+        for start in range(0, len(jobs), _JOBS_AT_ONCE):
+            some = jobs[start : start + _JOBS_AT_ONCE]
+            notes = archive.notes([f"{catalog.HISTORY}/{job.name}" for job in some])
+            for job, progress, note in zip(some, self._progress(archive, some), notes, strict=True):
+                pasts.append(_Past(job, progress, listed.get(job.name)))
+                if note and job.name not in self._counted:
+                    self._read_history(archive, pasts[-1], History(note))
+        return pasts
+
+    def _progress(self, archive: Store, jobs: list[Job]) -> list[Progress | None]:
+        """A shared store takes on what this host's --state knows of a job that it has no progress for."""
+        names = [job.name for job in jobs]
+        own = self._books.own_store.progress(names)
+        if not self._books.archive.shared:
+            return own
+        for job, progress in zip(jobs, own, strict=True):
+            if progress and self._books.desk_of(job).shared:
+                archive.import_progress(job.name, progress)
+        return [
+            theirs if self._books.desk_of(job).shared else ours
+            for job, ours, theirs in zip(jobs, own, archive.progress(names), strict=True)
+        ]
+
+    def _read_history(self, archive: Store, past: _Past, history: History) -> None:
+        past.totals = history.totals(before=self._began)
+        success = history.last(OK)
+        past.last_success = success.start + success.duration if success else None
+        last = history.last_run()
+        if not (last and last.outcome == RUNNING and last.start < self._began - 1):
+            return
+        desk = self._books.desk_of(past.job)
+        locks = self._books.lock_names(past.job)
+        store = archive if desk.shared else self._books.own_store
+        is_ours_to_judge = bool(locks) if desk.shared else last.host == HOST or not self._books.archive.shared
+        if is_ours_to_judge and not (locks and store.holders(locks[0]) is not None):
+            latest = History(archive.notes([f"{catalog.HISTORY}/{past.job.name}"])[0]).last_run()
+            if latest and latest.id == last.id and latest.outcome == RUNNING:  # it has not ended just now
+                past.died = as_dead(last, "pp_cron")
+
+    def _apply(self, pasts: list[_Past]) -> None:
+        self._is_first = False
+        for past in pasts:
+            job = past.job
+            if self._unrecalled.get(job.name) is not job:  # it has changed again
+                continue
+            del self._unrecalled[job.name]
+            if job.name in self._planner.jobs:
+                self._take_up(past)
+        if self._unrecalled:
+            self._ask()
+            return
+        self._asking = False
+        self._write_catalog()
+
+    def _take_up(self, past: _Past) -> None:
+        job = self._planner.jobs[past.job.name]
+        self._counted.add(job.name)
+        self._listings.pop(job.name, None)
+        if past.totals:
+            tally = self._site.tallies[job.name]
+            tally.add_totals(past.totals)
+            tally.last_success = tally.last_success or past.last_success
+        if past.died:
+            self._site.log.say("error", "failed", f"failed: {past.died.reason}", job.name)
+            self._site.conclude(job, past.died)
+            self._site.alert(job, past.died, new_run_id(), Tail(1))
+        self._planner.resume(job, past.progress, past.listed, time.time())
+        if job.repeat and past.progress:
+            self._planner.note_runs(job, max(past.progress.runs, self._site.tallies[job.name].begun))
+
+    def _write_catalog(self) -> None:
+        """A job keeps the time at which it was first to run: that run may yet be cut short."""
+        listings = {}
+        for name, job in self._planner.jobs.items():
+            listings[name] = self.listing(job)
+            if earlier := self._listings.get(name):
+                listings[name].planned_at = earlier.planned_at
+                listings[name].next = earlier.next
+        self._listings = listings
+        self._books.archive.ask(
+            lambda store: catalog.write_catalog(store, self._books.daemon_id, list(listings.values()))
+        )

@@ -1,0 +1,116 @@
+"""pp_cron as a client: --status, --check, --history, --logs, and the commands for a running daemon.
+
+With --state or --store we read that store ourselves. Otherwise we ask the daemon; if there is
+none, PERIODIC_STORE may still answer.
+"""
+
+from __future__ import annotations
+
+from periodic_tools.core import cli
+from periodic_tools.core.errors import Failure, warn
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    from periodic_tools.core.cli import Arguments
+    from periodic_tools.core.history.listing import NamedEntry
+    from periodic_tools.core.store.base import Store
+
+
+def report(mode: str, options: Arguments) -> int:
+    request = _request(mode, options)
+    needs_daemon = mode in ("--run", "--stop") or options["--follow"]
+    path = options["--socket"]
+    if path is None and (needs_daemon or not (options["--state"] or options["--store"])):
+        from periodic_tools.cron.client import find_daemon
+
+        path = find_daemon()
+    if path is None and not needs_daemon and (store := _open_store(options)):
+        try:
+            answer = _ask_store(store, request, options["--state"])
+        finally:
+            store.close()
+    elif path is None:
+        raise Failure("no pp_cron of yours is running; give its --socket, or the --state or --store that it had")
+    else:
+        from periodic_tools.cron.client import ask_daemon
+
+        answer = ask_daemon(path, request)
+    return _show(mode, answer, request, options["--json"])
+
+
+def _request(mode: str, options: Arguments) -> dict[str, Any]:
+    if mode in ("--status", "--check"):
+        return {"action": "status"}
+    if mode == "--history":
+        from periodic_tools.core.history.listing import USUAL_ROWS
+
+        most = USUAL_ROWS if options["--last"] is None else cli.whole_number(options["--last"], "--last")
+        return {"action": "history", "name": next(iter(options["PATH"]), None), "most": most}
+    wait = options["--wait"] or options["--follow"] or mode == "--stop"
+    return {"action": mode.removeprefix("--"), "name": options[mode], "wait": wait, "failed": options["--failed"]}
+
+
+def _open_store(options: Arguments) -> Store | None:
+    from periodic_tools.core.store import open_store, store_url
+
+    url = store_url(options["--store"])
+    return open_store(url, options["--state"] or "") if url or options["--state"] else None
+
+
+def _ask_store(store: Store, request: dict[str, Any], state: str | None) -> dict[str, Any]:
+    from periodic_tools.cron.catalog import set_paused
+    from periodic_tools.cron.inquiry import stored_inquiry
+
+    inquiry = stored_inquiry(store, f"--state {state}" if state and not store.remote else "this store")
+    if request["action"] == "status":
+        return {
+            "pid": None,
+            "reload_errors": 0,
+            "bad_files": 0,
+            "passed_over": [],
+            "jobs": inquiry.status(private=True),
+        }
+    if request["action"] == "history":
+        return {"entries": inquiry.history(request["name"], request["most"])}
+    if request["action"] == "logs":
+        cli.emit_bytes(inquiry.output(request["name"], request["failed"]))
+    else:
+        set_paused(store, inquiry.listing(request["name"]).name, request["action"] == "pause")
+    return {}
+
+
+def _show(mode: str, answer: dict[str, Any], request: dict[str, Any], as_json: bool) -> int:
+    if mode == "--check":
+        return _check(answer)
+    if mode == "--status" and as_json:
+        cli.emit_json(answer)
+    elif mode == "--status":
+        from periodic_tools.cron.status import format_status
+
+        cli.emit(format_status(answer))
+    elif mode == "--history":
+        from periodic_tools.core.history.listing import show_runs
+
+        show_runs(answer["entries"] if "entries" in answer else _entries(answer["runs"]), request["most"], as_json)
+    if answer.get("remark"):
+        warn(answer["remark"])
+    return int(answer["status"]) if mode == "--run" else 0
+
+
+def _entries(runs: list[list[str]]) -> list[NamedEntry]:
+    from periodic_tools.core.history.entries import parse_entry
+
+    return [(name, entry) for name, line in runs if (entry := parse_entry(line.removesuffix("\n")))]
+
+
+def _check(status: dict[str, Any]) -> int:
+    from periodic_tools.core.history.check import report_check
+
+    if "store_error" in status:
+        raise Failure(status["store_error"])
+    jobs = status["jobs"]
+    problems = {state: [job["name"] for job in jobs if job["state"] == state] for state in ("failed", "overdue")}
+    problems["refused"] = ["a changed file; see the log"] if status["bad_files"] else []
+    return report_check(len(jobs), "job", problems)

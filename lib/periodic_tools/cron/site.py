@@ -1,0 +1,94 @@
+"""What all the daemon's runs share, and how a result is told."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+
+from periodic_tools.core.history.entries import HOST, Totals
+from periodic_tools.core.jobs.capture import Pipes
+from periodic_tools.core.jobs.outlet import Outlet
+from periodic_tools.core.jobs.result import OK
+from periodic_tools.core.jobs.runner import Runner
+from periodic_tools.core.system.supervisor import Supervisor
+from periodic_tools.cron import catalog
+from periodic_tools.cron.output import LOG_FILE_PATIENCE
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from periodic_tools.core.alerts.courier import Courier
+    from periodic_tools.core.history.entries import Entry
+    from periodic_tools.core.jobs.tail import Tail
+    from periodic_tools.core.system.loop import Loop
+    from periodic_tools.cron.books import Books
+    from periodic_tools.cron.job import Job
+    from periodic_tools.cron.log import DaemonLog
+    from periodic_tools.cron.specs import Specs
+
+
+class Tally(Totals):
+    """What this daemon knows of a job. It is kept by name, so it outlasts a reload."""
+
+    begun = 0  # runs that count for `repeat`
+    active = 0  # runs that hold the job, those that await a retry too
+    running = 0  # attempts
+    last_success: float | None = None
+    has_output = True  # its output note may hold something
+
+
+class Site:
+    def __init__(self, loop: Loop, log: DaemonLog, books: Books, specs: Specs, spool: str | None) -> None:
+        self.loop = loop
+        self.log = log
+        self.books = books
+        self.specs = specs
+        self.spool = spool
+        self.supervisor = Supervisor(loop)
+        self.pipes = Pipes(loop)
+        self.runner = Runner(self.supervisor, self.pipes)
+        self.spool_outlet = Outlet(loop)
+        self.log_files: defaultdict[str, Outlet] = defaultdict(lambda: Outlet(loop, LOG_FILE_PATIENCE))
+        self.tallies: defaultdict[str, Tally] = defaultdict(Tally)
+        self.any_failed = False
+        self.couriers: list[Courier] = []  # one, once a job needs it
+
+    @property
+    def courier(self) -> Courier:
+        if not self.couriers:
+            from periodic_tools.core.alerts.courier import Courier
+
+            self.couriers.append(Courier(self.supervisor, self.pipes, self.specs.environment, self._complain))
+        return self.couriers[0]
+
+    def conclude(self, job: Job, entry: Entry) -> None:
+        """A run has ended, or was skipped or missed."""
+        tally = self.tallies[job.name]
+        tally.add(entry)
+        if entry.has_run and entry.outcome == OK:
+            tally.last_success = entry.start + entry.duration
+        self.any_failed |= entry.alarming
+        self.books.add_history(job, entry)
+
+    def alert(self, job: Job, entry: Entry, run_id: str, output: Tail) -> None:
+        """For a success or a failure, and not for a skip or a "later"."""
+        settings = job.alerts
+        if not (settings.ping or settings.has_channel):
+            return
+        from periodic_tools.core.alerts.channels import PING_BODY, News
+        from periodic_tools.core.alerts.courier import AlarmNote
+
+        tail = output.end(PING_BODY) if entry.has_run else entry.reason.encode(errors="replace")
+        if settings.ping:
+            self.courier.ping(job.name, settings.ping, (entry.status or 1) if entry.alarming else 0, run_id, tail)
+        subject = (
+            f"FAIL {HOST} pp_cron: {job.name} ({entry.reason})" if entry.alarming else f"ok pp_cron {HOST}: {job.name}"
+        )
+        news = News(
+            subject, alarming=entry.alarming, body=output.text() or b"(no output)", tail=tail, routine=not output.size
+        )
+        archive = self.books.archive
+        self.courier.announce(
+            job.name, settings, news, AlarmNote(archive.clerk, archive.store, f"{catalog.ALERTED}/{job.name}")
+        )
+
+    def _complain(self, job: str, message: str) -> None:
+        self.log.say("error", "alert_failed", message, job)

@@ -1,0 +1,81 @@
+"""From a job to the JobSpec of its command or hook: the same in the daemon and in a run by hand."""
+
+from __future__ import annotations
+
+import os
+
+from periodic_tools.core.jobs.spec import JobSpec, Rules
+from periodic_tools.core.system.spawn import Placement, caller_environment, without_store
+from periodic_tools.core.system.tree import TAGS
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from periodic_tools.core.system.accounts import Account
+    from periodic_tools.core.system.spawn import Environment
+    from periodic_tools.cron.job import Job
+
+_HOOK_RULES = Rules().but(timeout=300)
+_DESCRIPTORS_PER_RUN = 4
+
+
+class Specs:
+    def __init__(self) -> None:
+        self.environment = without_store(caller_environment())
+        self._limits: dict[int, tuple[int, int]] = {}
+        self._roomy_up_to = 0
+
+    def command(self, job: Job, scheduled: float) -> JobSpec:
+        """Its environment and placement are not yet the job's: see `complete`."""
+        return self._spec(job, job.name, job.command, job.rules, scheduled)
+
+    def hook(self, job: Job, key: str, scheduled: float, status: int) -> JobSpec:
+        spec = self._spec(job, key, getattr(job, key), _HOOK_RULES, scheduled)
+        spec.variables[b"PP_STATUS"] = b"%d" % status
+        self.complete(spec, job)
+        return spec
+
+    def complete(self, spec: JobSpec, job: Job) -> None:
+        """Before each attempt, since users and env files change. It may raise Failure."""
+        account = account_of(job)
+        environment = self.environment if account is None else _minimal_environment(account, self.environment)
+        pairs = [*job.inherited[: job.inherited_count], *job.read_env_file().items(), *job.env]
+        spec.environment = environment | {os.fsencode(name): os.fsencode(value) for name, value in pairs}
+        folder = job.workdir or None
+        if account and not folder:
+            folder = account.home if os.path.isdir(account.home) else "/"
+        spec.placement = Placement(account=account, folder=folder, limits=self._limits)
+
+    def make_room(self, runs: int) -> None:
+        """Raise our limit on descriptors once many runs need it. Jobs keep the old one, but start more slowly."""
+        if runs <= self._roomy_up_to or self._limits:
+            return
+        import resource
+
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        self._roomy_up_to = soft // _DESCRIPTORS_PER_RUN
+        if runs > self._roomy_up_to and soft < hard:
+            resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
+            self._limits = {resource.RLIMIT_NOFILE: (soft, hard)}
+
+    def _spec(self, job: Job, name: str, code: str, rules: Rules, scheduled: float) -> JobSpec:
+        variables = {b"PP_JOB_NAME": os.fsencode(job.name), b"PP_SCHEDULED_AT": job.times.format(scheduled).encode()}
+        program = job.shell if "/" in job.shell else None
+        return JobSpec(name, [job.shell, "-c", code], self.environment, rules, variables=variables, program=program)
+
+
+def account_of(job: Job) -> Account | None:
+    if not job.user:
+        return None
+    from periodic_tools.core.system.accounts import Account
+
+    return Account(job.user)
+
+
+def _minimal_environment(account: Account, ours: Environment) -> Environment:
+    """Another user gets what cron gives, and none of the daemon's secrets."""
+    name = os.fsencode(account.name)
+    environment = {b"HOME": os.fsencode(account.home), b"LOGNAME": name, b"USER": name}
+    environment |= {b"SHELL": b"/bin/sh", b"PATH": b"/usr/bin:/bin"}
+    if TAGS in ours:
+        environment[TAGS] = ours[TAGS]
+    return environment

@@ -1,0 +1,221 @@
+#!/usr/bin/env bats
+# Did it run? Looking back, and acting on a running daemon.
+load helpers
+load pp_cron
+
+@test "--history, --logs, --status and --check need no set-up" {
+	table '' '@yearly echo out $PP_ATTEMPT; echo err >&2; [ -e fixed ] || { echo no route; exit 3; }'
+	daemon --listen 127.0.0.1:0 tab
+	quietly 0 pp_cron --check
+	refuses 1 "no finished run" pp_cron --logs j
+	run -3 --separate-stderr pp_cron --run j --wait
+	same "$output|$stderr" $'out 1\nno route|err'
+	quietly 2 pp_cron --check
+	same "$output" "CRITICAL: pp_cron: 1 failed: j"
+	has "$(pp_cron --status)" $'@yearly   echo out $PP_ATTEMPT;'
+	has "$(pp_cron --status)" $'j failed (exit status 3)\n  '
+	lacks "$(get /status)$(get /metrics)" "no route"
+	touch fixed
+	run -0 pp_cron --run j --wait
+	quietly 0 pp_cron --check
+	same "$(pp_cron --logs j | sort | xargs)" "err out 1"
+	has "$(pp_cron --logs j --failed)" "no route"
+	same "$(pp_cron --history j --json | json 'list(d[0]), [(r["outcome"], r["status"], r["attempts"]) for r in d]')" \
+		"(['name', 'scheduled', 'start', 'duration', 'outcome', 'status', 'attempts', 'host'], [('failed', 3, 1), ('ok', 0, 1)])"
+	history_is ok --last 1
+	has "$(pp_cron --history)" "j     failed "
+	refuses 1 "no job called 'x'" pp_cron --history x
+}
+
+@test "--check is 3 when it cannot tell" {
+	for options in "--socket absent" "--state empty" --bogus; do
+		quietly 3 pp_cron --check $options
+		has "$output" "UNKNOWN: pp_cron: "
+	done
+}
+
+@test "with --state, results, output and metrics outlast a restart, and need no daemon" {
+	table '' '@yearly echo secret; [ -e fixed ]'
+	daemon --state state tab
+	run -1 pp_cron --run j --wait
+	touch fixed
+	run -0 pp_cron --run j --wait
+	before=$(field last_success)
+	stop_daemon
+	history_is "failed ok" --state state
+	same "$(pp_cron --logs j --state state) $(field state --state state)" "secret ok"
+	quietly 0 pp_cron --check --state state
+	same "$(grep -rl secret state | xargs stat -c %a | sort -u)" 600
+	daemon --state state --listen 127.0.0.1:0 tab
+	same "$(field last_success) $(field failures)" "$before 1"
+	has "$(get /metrics)" 'pp_cron_executions_total{job_name="j",status="failure"} 1.0'
+	lacks "$(get /metrics)" 'pp_cron_last_success_timestamp_seconds{job_name="j"} 0.0'
+}
+
+@test "the history is bounded, and the counts go on" {
+	table '' '@yearly [ -e fixed ]'
+	daemon --state state tab
+	run -1 pp_cron --run j --wait
+	touch fixed
+	for _ in {1..45}; do pp_cron --run j --wait; done
+	same "$(field successes) $(field failures)" "45 1"
+	(($(wc -c <state/history/j) < 4300))
+	has "$(outcomes)" "failed ok ok"
+}
+
+@test "a run that the daemon was down for is missed, alerted and overdue; one under five minutes old runs" {
+	fake_mail
+	table "mailto=ops alert_on=failure on_failure='echo \$PP_STATUS >hook'" '0 3 * * * echo $PP_SCHEDULED_AT >>ran'
+	daemon_at '2027-01-01 12:00' --state state tab
+	stop_daemon
+	quietly 0 at '2027-01-02 03:04' pp_cron --check --state state
+	quietly 2 at '2027-01-02 03:06' pp_cron --check --state state
+	same "$output" "CRITICAL: pp_cron: 1 overdue: j"
+	daemon_at '2027-01-02 08:00' --state state tab
+	logged 'j: missed its runs from 2027-01-02T03:00:00'
+	eventually test -s mail.body -a -s hook
+	has "$(words mail.args)" "FAIL $(uname -n) pp_cron: j (missed"
+	quietly 2 pp_cron --check
+	stop_daemon
+	for when in 03:04 03:04:30; do
+		daemon_at "2027-01-03 $when" --state state tab
+		eventually history_is "missed ok"
+		stop_daemon
+	done
+	same "$(cat ran)" 2027-01-03T03:00:00+00:00
+}
+
+@test "@every keeps its timing across restarts" {
+	table '' '@every 6h echo $PP_SCHEDULED_AT >>ran'
+	for when in 00:00 05:00; do
+		daemon_at "2027-01-01 $when" --state state tab
+		has "$(field next_run)" 2027-01-01T06:00:0
+		stop_daemon
+	done
+	daemon_at '2027-01-01 06:01' --state state tab
+	eventually test -s ran
+	has "$(field next_run)" 2027-01-01T12:00:0
+}
+
+@test "catch_up that a reload added covers the next stop" {
+	table '' '0 3 * * * echo $PP_SCHEDULED_AT >>ran'
+	daemon_at '2027-01-01 12:00' --state state tab
+	table catch_up=yes '0 3 * * * echo $PP_SCHEDULED_AT >>ran'
+	kill -HUP "$(cat pid)"
+	logged reloaded
+	stop_daemon
+	daemon_at '2027-01-02 12:00' --state state tab
+	eventually test -s ran
+	same "$(cat ran)" 2027-01-02T03:00:00+00:00
+}
+
+@test "progress never moves back: not by a slow older run, nor by a restart after the clock stepped back" {
+	table 'catch_up=yes allow_overlap=yes' "$EACH_SECOND echo \$PP_SCHEDULED_AT >>times; mkdir first || exit 0; $HOLD"
+	daemon --state state tab
+	eventually has_lines 3 times
+	touch go
+	eventually is_gone "$(cat ready)"
+	stop_daemon
+	count=$(wc -l <times)
+	daemon_at "@$(($(date +%s) - 2))" --state state tab
+	eventually has_lines $((count + 1)) times
+	same "$(sort times | uniq -d)" ""
+}
+
+@test "a run that died with its daemon is a failure at the next start" {
+	table '' "@yearly $HOLD"
+	daemon --state state tab
+	pp_cron --run j
+	ready
+	eventually history_is running --state state
+	sleep 1 # starts are recorded to the second
+	kill -9 "$pid"
+	touch go
+	eventually history_is unfinished --state state
+	daemon --state state tab
+	logged 'pp_cron died while it ran'
+	history_is unfinished
+	quietly 2 pp_cron --check
+}
+
+@test "--logs --follow shows a running job, and --stop ends it" {
+	table "on_failure='cat \$PP_OUTPUT >seen'" "@yearly echo first; $HOLD; echo second; sleep 300"
+	daemon tab
+	refuses 1 "not running" pp_cron --stop j
+	pp_cron --run j
+	ready
+	start pp_cron --logs j --follow >followed 2>&1
+	eventually grep -q first followed
+	touch go
+	eventually grep -q second followed
+	quietly 0 pp_cron --stop j
+	is_gone "$(cat ready)"
+	exits 0
+	history_is aborted
+	eventually has_lines 2 seen
+}
+
+@test "a pause shows, and outlasts a reload and a restart" {
+	table '' "$EACH_SECOND echo x >>ran"
+	daemon --state state tab
+	quietly 0 pp_cron --pause j
+	logged 'j: skipped, since it is paused'
+	rm -f ran
+	has "$(pp_cron --status)" paused
+	kill -HUP "$pid"
+	logged reloaded
+	stop_daemon
+	daemon --state state tab
+	logged 'j: skipped, since it is paused'
+	[ ! -e ran ]
+	same "$(field state)" paused
+	quietly 0 pp_cron --unpause j
+	eventually test -e ran
+	refuses 1 "no job called 'x'" pp_cron --pause x
+}
+
+@test "--run with a file needs no daemon, has the daemon's environment, and shares its lock" {
+	echo 'TOKEN=one' >secrets
+	table 'env=A=b workdir=tmp env_file=secrets' "@yearly env | grep -E '^(A|TOKEN|PWD|PATH|PP_JOB_NAME|PP_ATTEMPT)=' | sort; [ -e ../go ] || { $HOLD; }; exit 5"
+	touch go
+	quietly 5 pp_cron --run j tab
+	alone=$output
+	has "$alone" TOKEN=one
+	daemon tab
+	quietly 5 pp_cron --run j --wait
+	same "$output" "$alone"
+	rm go
+	echo 'TOKEN=two' >secrets
+	pp_cron --run j
+	ready
+	logged TOKEN=two
+	refuses 75 "running already" pp_cron --run j tab
+	lacks "$(pp_cron --status --json)" TOKEN=
+}
+
+@test "the JSON log has fields for each event" {
+	once 'retries=1 retry_delay=0' 'echo out; [ $PP_ATTEMPT = 2 ]' --json
+	same "$(grep run_id <<<"$stderr" | python3 -c 'import json, sys
+lines = list(map(json.loads, sys.stdin))
+print(*(f"{x['"'event'"']}:{x.get('"'status'"')}" for x in lines), len({(x["job"], x["run_id"]) for x in lines}), lines[-1]["duration"] >= 0)')" \
+		"output:None retrying:1 output:None completed:0 1 True"
+}
+
+@test "on a terminal the history has bars, and the status fits" {
+	table '' '@yearly sleep 0.05 # a long command, with a remark that goes on and on and on past the edge of the screen'
+	daemon tab
+	pp_cron --run j --wait
+	terminal
+	keys 'export LC_ALL=C.UTF-8; clear; pp_cron --history | wc -l; pp_cron --status; echo finished=$?' Enter
+	eventually shows finished=0
+	same "$(screen | grep -c '@yearly  sleep.*\.\..*screen$')" 1
+	python3 -c 'import pty; pty.spawn(["pp_cron", "--history"])' </dev/null | grep -q ████████
+}
+
+@test "a file that is passed over is named in the log and the status" {
+	mkdir cron.d
+	echo "@yearly $(id -un) true" | tee cron.d/good >cron.d/app.cron
+	daemon --system cron.d
+	logged 'app.cron is passed over'
+	has "$(pp_cron --status)" 'app.cron is passed over'
+}
