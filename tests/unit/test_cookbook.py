@@ -21,12 +21,16 @@ def test_every_recipe_has_a_test():
 
 
 def test_backup(tmp_path, database_url):  # noqa: F811
-    subprocess.run(["psql", "-q", database_url, "-c", "CREATE TABLE orders AS SELECT generate_series(1, 3)"], check=True)
+    subprocess.run(
+        ["psql", "-q", database_url, "-c", "CREATE TABLE orders AS SELECT generate_series(1, 3)"], check=True
+    )
     argv = [sys.executable, PROJECT / "tests/tools/monitor.py", tmp_path / "pings"]
     with subprocess.Popen(argv, stdout=subprocess.PIPE, text=True) as monitor:
         try:
             secrets = f"DATABASE_URL={database_url} RESTIC_REPOSITORY={tmp_path}/repository RESTIC_PASSWORD=x"
-            (tmp_path / "secrets").write_text(f"{secrets} CHECK_URL=http://127.0.0.1:{monitor.stdout.readline().strip()}/n\n")
+            (tmp_path / "secrets").write_text(
+                f"{secrets} CHECK_URL=http://127.0.0.1:{monitor.stdout.readline().strip()}/n\n"
+            )
             play(RECIPES["A nightly database backup"], tmp_path)
         finally:
             monitor.kill()

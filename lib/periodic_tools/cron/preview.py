@@ -31,10 +31,10 @@ def preview(loaded: Loaded, options: Arguments) -> int:
         warn(message)
     for message in loaded.warnings:
         warn(f"warning: {message}")
-    for path, reason in loaded.passed_over:
-        warn(f"warning: {path} is passed over: {reason}")
     if loaded.errors:
         return 1
+    for path, reason in loaded.passed_over:
+        warn(f"warning: {path} is passed over: {reason}")
     if options["--schedule"] is None:
         jobs = [job for job in loaded.jobs.values() if job.enabled]
     else:
