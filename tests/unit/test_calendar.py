@@ -13,7 +13,7 @@ from oracle import HOURS, MINUTES, WEEKDAYS, ZONES, changes, scan, walls
 
 from periodic_tools.core.calendar.period import iso_time, parse_frequency
 from periodic_tools.core.calendar.schedule import Every, parse_schedule
-from periodic_tools.core.calendar.timetable import Entry, Timetable
+from periodic_tools.core.calendar.timetable import Appointment, Timetable
 from periodic_tools.core.errors import Failure
 
 PERIODS = ["hour", "day", "week", "month", "quarter", "year"]
@@ -227,7 +227,7 @@ def test_a_frequency_loads_no_slow_module(text, unwanted):
 def test_no_scheduled_time_fires_twice_across_small_steps_back(moves):
     now, monotonic, fired = 1.8e9, 0, []
     timetable = Timetable(now, monotonic)
-    timetable.add(Entry("job", parse_schedule("*/10 * * * * *", None, 0)), now)
+    timetable.add(Appointment("job", parse_schedule("*/10 * * * * *", None, 0)), now)
     for elapsed, step in moves:
         now, monotonic = now + elapsed + step, monotonic + elapsed
         assert abs(timetable.notice_step(now, monotonic) - step) < 0.01
@@ -240,7 +240,7 @@ def test_no_scheduled_time_fires_twice_across_small_steps_back(moves):
 @given(st.integers(1, 100), st.lists(st.floats(0, 500), max_size=20))
 def test_every_does_not_drift(interval, delays):
     timetable = Timetable(1000.5, 0)
-    timetable.add(Entry("job", Every(interval, None)), 1000.5)
+    timetable.add(Appointment("job", Every(interval, None)), 1000.5)
     for delay in delays:
         ((_, scheduled),) = timetable.due(timetable.next_start() + delay)
         assert (scheduled - 1000) % interval == 0

@@ -1,4 +1,7 @@
-"""Running a page's transcripts. `$ cat FILE` creates the file from the lines below it, and `...` stands for any text."""
+"""Running a page's transcripts.
+
+`$ cat FILE` creates the file from the lines below it, and `...` stands for any text.
+"""
 
 import os
 import re

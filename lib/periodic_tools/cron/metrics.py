@@ -11,9 +11,9 @@ from prometheus_client.registry import Collector
 
 from periodic_tools.core.history.entries import BUCKETS
 from periodic_tools.cron.daemon import Daemon
-from periodic_tools.cron.site import Tally
+from periodic_tools.cron.site import JobCounts
 
-_NEVER_RAN = Tally()
+_NEVER_RAN = JobCounts()
 
 
 class Metrics(Collector):

@@ -13,7 +13,7 @@ from __future__ import annotations
 import time
 
 from periodic_tools.core.calendar.schedule import Every, Reboot
-from periodic_tools.core.calendar.timetable import LATEST_START, Entry, Timetable
+from periodic_tools.core.calendar.timetable import LATEST_START, Appointment, Timetable
 from periodic_tools.core.store.progress import Claim
 
 TYPE_CHECKING = False
@@ -113,7 +113,7 @@ class Planner:
     def _plan(self, job: Job, now: float, first: float | None) -> None:
         self.timetable.remove(job.name)
         if job.enabled:
-            self.timetable.add(Entry(job.name, job.times, job.offset), now, first)
+            self.timetable.add(Appointment(job.name, job.times, job.offset), now, first)
 
 
 def zone_name(job: Job) -> str:

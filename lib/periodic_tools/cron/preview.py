@@ -9,7 +9,7 @@ from itertools import islice
 
 from periodic_tools.core import cli
 from periodic_tools.core.calendar.schedule import Reboot, schedule_surprises
-from periodic_tools.core.calendar.timetable import Entry, Timetable
+from periodic_tools.core.calendar.timetable import Appointment, Timetable
 from periodic_tools.core.errors import warn
 from periodic_tools.cron.job import Job
 
@@ -83,7 +83,7 @@ def _coming_runs(jobs: list[Job], now: float) -> Iterator[tuple[str, str]]:
     timetable = Timetable(now, 0)
     runs_left = {job.name: job.repeat for job in jobs if job.repeat}
     for job in jobs:
-        timetable.add(Entry(job.name, job.times, job.offset), now)
+        timetable.add(Appointment(job.name, job.times, job.offset), now)
     while (start := timetable.next_start()) < _END_OF_TIME:
         for entry, _ in timetable.due(start):
             yield entry.schedule.format(start), entry.name

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from periodic_tools.cron.specs import Specs
 
 
-class Tally(Totals):
+class JobCounts(Totals):
     """What this daemon knows of a job. It is kept by name, so it outlasts a reload."""
 
     begun = 0  # runs that count for `repeat`
@@ -47,7 +47,7 @@ class Site:
         self.runner = Runner(self.supervisor, self.pipes)
         self.spool_outlet = Outlet(loop)
         self.log_files: defaultdict[str, Outlet] = defaultdict(lambda: Outlet(loop, LOG_FILE_PATIENCE))
-        self.tallies: defaultdict[str, Tally] = defaultdict(Tally)
+        self.tallies: defaultdict[str, JobCounts] = defaultdict(JobCounts)
         self.any_failed = False
         self.couriers: list[Courier] = []  # one, once a job needs it
 

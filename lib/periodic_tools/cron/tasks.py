@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Sequence
 from datetime import datetime, timedelta
 
 from periodic_tools.core.calendar.schedule import Every, Once, Reboot, parse_schedule
-from periodic_tools.core.calendar.timetable import LATEST_START, Entry, Timetable
+from periodic_tools.core.calendar.timetable import LATEST_START, Appointment, Timetable
 from periodic_tools.core.calendar.zones import find_zone
 from periodic_tools.core.errors import Failure, warn
 from periodic_tools.core.system.killer import end_trees_now
@@ -79,7 +79,7 @@ class Scheduler:
         with self._changed:
             if task.count is None or task.runs < task.count:
                 self._tasks[str(id(task))] = task
-                self._timetable.add(Entry(str(id(task)), schedule), now, first)
+                self._timetable.add(Appointment(str(id(task)), schedule), now, first)
             self._changed.notify_all()
         return task
 

@@ -43,7 +43,7 @@ def run(options: Arguments) -> int:
                 _launcher(stage, settings)  # a command that cannot run is refused all the same
             answer(stage, settings)
         else:
-            Session(stage, settings).run()
+            BatchSession(stage, settings).run()
     except Failure as failure:
         stage.halt(failure)
     except BaseException:
@@ -64,7 +64,7 @@ def _launcher(stage: Stage, settings: BatchSettings) -> tuple[Launcher, str | No
     return Launcher(stage.supervisor), None if varies else locate(name, stage.environment)
 
 
-class Session:
+class BatchSession:
     """A call that runs jobs."""
 
     def __init__(self, stage: Stage, settings: BatchSettings) -> None:

@@ -15,7 +15,7 @@ _SMALL_STEP_BACK = 3 * 3600  # up to here we wait for the clock to catch up, so 
 _NOTICEABLE_STEP = 1
 
 
-class Entry:
+class Appointment:
     __slots__ = ("name", "offset", "schedule", "scheduled")
 
     def __init__(self, name: str, schedule: Schedule, offset: float = 0) -> None:
@@ -27,14 +27,14 @@ class Entry:
 
 class Timetable:
     def __init__(self, now: float, monotonic: float) -> None:
-        self.entries: dict[str, Entry] = {}  # those that will run again
+        self.entries: dict[str, Appointment] = {}  # those that will run again
         # By start, then by order of arrival. A removed entry stays in it, with no scheduled time.
-        self._heap: list[tuple[float, int, Entry]] = []
+        self._heap: list[tuple[float, int, Appointment]] = []
         self._pushed = 0
         self._skew = now - monotonic
         self._latest = now  # the furthest that the clock has been
 
-    def add(self, entry: Entry, now: float, first: float | None = None) -> None:
+    def add(self, entry: Appointment, now: float, first: float | None = None) -> None:
         """Plan it from now, unless its first scheduled time is given."""
         self.remove(entry.name)
         if first is None and _is_relative(entry):
@@ -58,7 +58,7 @@ class Timetable:
             heappop(self._heap)
         return float("inf")
 
-    def due(self, now: float) -> Iterator[tuple[Entry, float]]:
+    def due(self, now: float) -> Iterator[tuple[Appointment, float]]:
         """Each entry whose start has come, with its scheduled time: once, however many have passed."""
         while self.next_start() <= now:
             _, _, entry = heappop(self._heap)
@@ -84,7 +84,7 @@ class Timetable:
                     self._push(entry, entry.scheduled)
         return step if abs(step) > _NOTICEABLE_STEP else 0
 
-    def _push(self, entry: Entry, scheduled: float | None) -> None:
+    def _push(self, entry: Appointment, scheduled: float | None) -> None:
         entry.scheduled = scheduled
         if scheduled is None:
             self.entries.pop(entry.name, None)
@@ -94,5 +94,5 @@ class Timetable:
             heappush(self._heap, (scheduled + entry.offset, self._pushed, entry))
 
 
-def _is_relative(entry: Entry) -> bool:
+def _is_relative(entry: Appointment) -> bool:
     return isinstance(entry.schedule, Every) and entry.schedule.origin is None

@@ -222,7 +222,7 @@ class Runner:
         self.wake()
 
     def dispatch(self) -> None:
-        """`wake`, but at once. While this runs we count as woken, so what it submits or frees is seen by its next round."""
+        """`wake`, but at once. We count as woken meanwhile, so its next round sees what it submits or frees."""
         for _ in range(_STARTS_PER_TURN):
             if not self.line and self.room:
                 self._on_room()
