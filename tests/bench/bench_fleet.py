@@ -18,7 +18,18 @@ def run():
         subprocess.run([POSTGRES, "remove", cluster], check=True)
 
 
+def hosts(count, url, work):
+    """Each run is a new batch, named after its shell."""
+    host = f"pp_sched --store {url} --resume batch$$ {work}"
+    return f"{host} & pids+=($!); " * count + "for pid in ${pids[@]}; do wait $pid || exit; done"
+
+
 def measure(url):
+    quick = f"-j4 -a {ids(3000)} /bin/true"
+    compare("8 hosts share 3,000 x /bin/true", hosts(8, url, quick), "one host", hosts(1, url, quick), 1.5, rounds=3)
+    slow = f"-j2 -a {ids(400)} -c 'sleep 0.1'"
+    compare("4 hosts share 400 jobs of 0.1 s", hosts(4, url, slow), "one host", hosts(1, url, slow), 1 / 3.5, rounds=1)
+
     alone = f"pp_sched -j4 -a {ids(2000)} /bin/true"
     host = alone.replace("-j4", f"-j4 --store {url} --resume batch$$")
     compare("two pp_sched share 2,000 x /bin/true", f"{host} & {host} && wait $!", "one, no store", alone, 2)
