@@ -182,13 +182,14 @@ need_root() { ((EUID == 0)) || skip "needs root"; }
 @test "--test passes, with a warning, a line that may not do what was meant" {
 	warns '@daily date +%F' "line 1: % is a percent sign here"
 	warns '0 6 */2 * 5 true' "line 1: a day must match both"
+	warns '0 6 */2 * * true' "line 1: '*/2' counts days from the 1st here"
 	warns '0 6 1,* * 5 true' "line 1: a day may match either"
 	warns '*/90 * * * * true' "line 1: the step in '*/90' is longer than the minute field"
 	warns '@reboot root echo hi' "line 1: 'root' is a user, not a command; a crontab with users needs --system"
 	warns '@daily true\nA=1' "line 2: A has no effect below the last job"
 	warns '# pp_cron: name=x\n5 5 31 11 * true' "line 2: x never runs"
 	warns '# pp_cron: env_file=absent\n@daily true' "line 2: env_file: cannot read $T/absent"
-	passes '@daily date +\\%F\n0 6 */2 * * sync -f .\n*/60 * * * * true\nCRON_TZ=UTC\n#@daily true'
+	passes '@daily date +\\%F\n0 6 1-31/2 * * sync -f .\n*/60 * * * * true\nCRON_TZ=UTC\n#@daily true'
 	bad tab '@daily true\nCRON_TZ=Asia/Tokyo' "line 2: CRON_TZ has no effect below the last job"
 	refuses 0 "never runs" pp_cron --next 2 --schedule '0 0 30 2 *'
 	refuses 0 "the step in '*/30' is longer than the hour field" pp_cron --test --schedule '0 */30 * * *'

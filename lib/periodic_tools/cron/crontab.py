@@ -88,15 +88,9 @@ class _CrontabReader:
             self._unused.clear()
 
     def _read_keys(self, text: str, number: int) -> None:
-        import shlex
-
         job = self._pending or self._new_job(number)
         self._pending = job
-        try:
-            words = shlex.split(checked_text(text, "a pp_cron comment"))
-        except ValueError:
-            raise Failure("a quote is not closed") from None
-        for word in words:
+        for word in _shell_words(checked_text(text, "a pp_cron comment")):
             key, equals, value = word.partition("=")
             key = key.lower()
             if not equals:
@@ -204,6 +198,17 @@ class _CrontabReader:
         count = self._name_counts.get(name, 0) + 1
         self._name_counts[name] = count
         return name if count == 1 else f"{name}-{count}"
+
+
+def _shell_words(text: str) -> list[str]:
+    if not re.search(r"""['"\\]""", text):  # shlex is slow, and most need none of it
+        return text.split()
+    import shlex
+
+    try:
+        return shlex.split(text)
+    except ValueError:
+        raise Failure("a quote is not closed") from None
 
 
 def _has_account(name: str) -> bool:

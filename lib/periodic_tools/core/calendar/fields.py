@@ -12,6 +12,7 @@ from functools import lru_cache
 from periodic_tools.core.calendar.terms import DAY, HOUR, MINUTE, MONTH, SECOND, WEEKDAY, YEAR, FieldKind
 from periodic_tools.core.errors import Failure
 
+_KINDS = (SECOND, MINUTE, HOUR, DAY, MONTH, WEEKDAY, YEAR)
 _ONE_SECOND = timedelta(seconds=1)
 _ONE_DAY = timedelta(days=1)
 _YEARS_TO_SEARCH = 50  # 29 February on a given weekday can be 40 years away
@@ -158,28 +159,41 @@ def seven_words(words: list[str]) -> list[str]:
 
 def surprises(words: list[str], crontab: bool) -> list[str]:
     """Where valid fields may not do what their author meant."""
-    found = []
-    fields = dict(zip((SECOND, MINUTE, HOUR, DAY, MONTH, WEEKDAY, YEAR), seven_words(words), strict=True))
-    for kind, text in fields.items():
-        if "/" in text and any(int(term.partition("/")[2] or 1) > kind.size for term in text.split(",")):
-            found.append(
-                f"the step in '{text}' is longer than the {kind.name} field, so only its first value counts;"
-                " for a long interval, write one such as @every 90m"
-            )
-    day_fields = (fields[DAY], fields[WEEKDAY])
-    both_here = any(_is_open(text, crontab=True) for text in day_fields)
-    both_elsewhere = any(_is_open(text, crontab=False) for text in day_fields)
-    if crontab and both_here and not both_elsewhere:
-        found.append(
-            f"a day must match both '{fields[DAY]}' and '{fields[WEEKDAY]}', as in Debian's cron and cronie;"
+    fields = seven_words(words)
+    found = [_step_surprise(kind, text) for kind, text in zip(_KINDS, fields, strict=True) if "/" in text]
+    if crontab:
+        found.append(_day_surprise(fields[_KINDS.index(DAY)], fields[_KINDS.index(WEEKDAY)]))
+    return [each for each in found if each]
+
+
+@lru_cache(4096)
+def _step_surprise(kind: FieldKind, text: str) -> str:
+    steps = [int(term.partition("/")[2] or 1) for term in text.split(",")]
+    if max(steps) <= kind.size:
+        return ""
+    return (
+        f"the step in '{text}' is longer than the {kind.name} field, so only its first value counts;"
+        " for a long interval, write one such as @every 90m"
+    )
+
+
+@lru_cache(4096)
+def _day_surprise(day: str, weekday: str) -> str:
+    both_here = _is_open(day, crontab=True) or _is_open(weekday, crontab=True)
+    both_elsewhere = _is_open(day, crontab=False) or _is_open(weekday, crontab=False)
+    if both_here and not both_elsewhere:
+        return (
+            f"a day must match both '{day}' and '{weekday}', as in Debian's cron and cronie;"
             " supercronic and busybox run the job when either matches"
         )
-    elif crontab and both_elsewhere and not both_here:
-        found.append(
-            f"a day may match either '{fields[DAY]}' or '{fields[WEEKDAY]}', as in Debian's cron and cronie,"
+    if both_elsewhere and not both_here:
+        return (
+            f"a day may match either '{day}' or '{weekday}', as in Debian's cron and cronie,"
             " so every day does; write a plain * for the field that should not count"
         )
-    return found
+    if day.startswith("*/") and day != "*/1":
+        return f"'{day}' counts days from the 1st here, but from 0 in busybox; write '1-31{day[1:]}' to say so"
+    return ""
 
 
 @lru_cache(4096)
@@ -226,6 +240,7 @@ def _is_open(text: str, crontab: bool) -> bool:
     return any(term in ("*", "*/1") for term in text.replace("?", "*").split(","))
 
 
+@lru_cache(4096)
 def _is_fixed(text: str) -> bool:
     start, slash, _ = text.partition("/")
     is_open_step = slash and start.isdigit()
