@@ -29,16 +29,6 @@ once() { pp_cron --until-done --passthrough-logs "$@" 2>daemon.log; }
 
 need_root() { ((EUID == 0)) || skip "needs root"; }
 
-@test "agrees with the public schedule cases" {
-	cases=$PROJECT/../shared/cases/schedules.tsv
-	[ -f "$cases" ] || skip "the cases are not beside this checkout"
-	while IFS=$'\t' read -r schedule from expected; do
-		got=$(pp_cron --next 1 --from "$from" --schedule "$schedule" 2>/dev/null) || got=ERROR
-		[[ $expected == [EN]* ]] || got=$(date -d "${got%%$'\t'*}" +%s) expected=$(date -d "$expected" +%s)
-		same "$schedule: ${got:-NEVER}" "$schedule: $expected"
-	done < <(grep -v '^#' "$cases")
-}
-
 @test "at a clock change a fixed time runs once, and the others follow real time" {
 	zone=CRON_TZ=America/New_York
 	same "$(coming 2 2027-03-14 --schedule "$zone 15 2 * * *")" "2027-03-14T03:00:00-04:00 2027-03-15T02:15:00-04:00"
@@ -218,9 +208,10 @@ need_root() { ((EUID == 0)) || skip "needs root"; }
 	on() { unshare -ru sh -c 'hostname "$0" && exec "$@"' "$1" pp_cron --next 4 --from 2027-01-01 "${@:2}" tab; }
 	for text in '# pp_cron: jitter=1h\n0 3 * * * true' 'RANDOM_DELAY=59\n0 3 * * * true' '15~45 3 * * * true'; do
 		printf '%b\n' "$text" >tab
-		has "$(on one)" 2027-01-01T03:
-		same "$(on one)" "$(on one)"
-		lacks "$(on one)" "$(on other)"
+		first=$(on one)
+		has "$first" 2027-01-01T03:
+		same "$(on one)" "$first"
+		lacks "$(on other)" "$first"
 		same "$(on one --store postgresql://)" "$(on other --store postgresql://)"
 	done
 	printf '# pp_cron: jitter=1h every_host=yes\n@daily true\n' >tab

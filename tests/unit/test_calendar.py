@@ -3,6 +3,7 @@ import subprocess
 import sys
 from datetime import UTC, date, datetime, timedelta
 from itertools import islice, pairwise
+from pathlib import Path
 from zoneinfo import ZoneInfo
 
 import pytest
@@ -16,6 +17,7 @@ from periodic_tools.core.calendar.schedule import Every, parse_schedule
 from periodic_tools.core.calendar.timetable import Appointment, Timetable
 from periodic_tools.core.errors import Failure
 
+PUBLIC_CASES = Path(__file__).parents[3] / "shared/cases/schedules.tsv"
 PERIODS = ["hour", "day", "week", "month", "quarter", "year"]
 INTERVALS = ["45s", "7m", "15m", "45m", "90m", "2h", "5h", "6h", "36h", "2d", "2w"]
 SCHEDULES = ["30 2 * * *", "0,30 0-3 * * *", "*/20 * * * *", "0 */2 * * *", "0 3 * * mon-fri", "0 0 29 2 *", "@weekly"]
@@ -36,6 +38,20 @@ def test_next_run_agrees_with_a_scan(set_zone, zone, year, minute, hour, weekday
         got = schedule.next_after(moment)
         following = next((run for run in expected if run > moment), None)
         assert got == following or (following is None and got >= day + 2 * 86400)
+
+
+@pytest.mark.skipif(not PUBLIC_CASES.exists(), reason="the cases are not beside this checkout")
+def test_agrees_with_the_public_schedule_cases():
+    rows = [line.split("\t") for line in PUBLIC_CASES.read_text().splitlines() if not line.startswith("#")]
+    assert rows
+    for text, start, expected in rows:
+        now = datetime.fromisoformat(start).timestamp()
+        if expected == "ERROR":
+            with pytest.raises(Failure):
+                parse_schedule(text, UTC, now)
+        else:
+            moment = None if expected == "NEVER" else datetime.fromisoformat(expected).timestamp()
+            assert parse_schedule(text, UTC, now).next_after(now) == moment, text
 
 
 def field(first, last, *extras):
