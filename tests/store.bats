@@ -137,10 +137,10 @@ load database
 
 @test "pp_cron: old claims are pruned, except each job's last" {
 	pp_every --store "$URL" read day k
-	sql "INSERT INTO periodic_tools SELECT 'claim', 'j', n::text::bytea, '', now() - interval '2 days' FROM generate_series(1, 5) n"
+	sql "INSERT INTO periodic_tools SELECT 'claim', 'j', lpad(n::text, 12, '0')::bytea, '', now() - interval '2 days' FROM generate_series(1, 5) n"
 	printf '# pp_cron: repeat=1\n@every 1s true\n' >tab
 	run -0 pp_cron --store "$URL" --until-done tab
-	same "$(sql "SELECT encode(key, 'escape') FROM periodic_tools WHERE name = 'j'")" 5
+	same "$(sql "SELECT encode(key, 'escape') FROM periodic_tools WHERE name = 'j'")" 000000000005
 }
 
 @test "a URL in the wrong place is not repeated with its password" {
@@ -220,7 +220,7 @@ load database
 	printf '# pp_cron: name=nightly catch_up=yes\n0 3 * * * echo $PP_SCHEDULED_AT >>ran\n' >tab
 	replica() { FAKETIME_DONT_FAKE_MONOTONIC=1 start faketime "$2" pp_cron --store "$URL" --state "$1" --socket "$1.sock" tab 2>"$1.log"; }
 	replica one '2027-01-02 02:00'
-	eventually answers "SELECT count(*) FROM periodic_tools WHERE kind = 'served'" 1 2>/dev/null
+	eventually answers "SELECT count(*) FROM periodic_tools WHERE name LIKE 'catalog/%'" 1 2>/dev/null
 	end_survivors
 	replica two '2027-01-02 09:00'
 	eventually has_lines 1 ran

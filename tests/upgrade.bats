@@ -117,7 +117,7 @@ setup_file() {
 	seq 200 >ids
 	for every in '' --every=year; do
 		rm -f ran ready go
-		job=(-j2 -a ids --store "$URL" --resume "b$every" $every sh -c "echo \$0 >>ran; [ \$0 -gt 4 ] || { $HOLD; }")
+		job=(-j2 -a ids --store "$URL" --resume "b$every" ${every:+"$every"} sh -c "echo \$0 >>ran; [ \$0 -gt 4 ] || { $HOLD; }")
 		start old pp_sched "${job[@]}"
 		first=$pid
 		start pp_sched "${job[@]}"
@@ -131,7 +131,7 @@ setup_file() {
 
 @test "old and new replicas run each scheduled time once, and never overlap" {
 	cat >tab <<-'END'
-		* * * * * * * echo $PP_SCHEDULED_AT >>times
+		* * * * * * * echo $PP_SCHEDULED_AT >>fired
 		# pp_cron: name=long
 		* * * * * * * mkdir busy || touch overlap; sleep 1.2; rmdir busy
 	END
@@ -139,8 +139,8 @@ setup_file() {
 	start pp_cron --store "$URL" --socket new.sock tab 2>new.log
 	eventually grep -q started old.log
 	eventually grep -q started new.log
-	: >times
-	eventually has_lines 4 times
-	same "$(sort times | uniq -d)" ""
+	: >fired
+	eventually has_lines 4 fired
+	same "$(sort fired | uniq -d)" ""
 	[ ! -e overlap ]
 }
