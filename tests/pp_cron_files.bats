@@ -290,6 +290,8 @@ need_root() { ((EUID == 0)) || skip "needs root"; }
 	start pp_cron -overlapping tab
 	ready 2
 	[ ! -e verlapping ]
+	kill "$pid"
+	exits 0
 }
 
 @test "a file that is rewritten in place is not read until it is whole" {
@@ -307,4 +309,26 @@ need_root() { ((EUID == 0)) || skip "needs root"; }
 	eventually test -e half.never.mind
 	[ ! -e half ]
 	same "$(wc -l <once)" 1
+	kill "$pid"
+	exits 0
+}
+
+@test "env_file is read at each run, between the crontab's variables and env, and stays out of the log" {
+	printf 'A=file\nB=file\nTOKEN=s3cret\n' >secrets
+	cat >tab <<-'EOF'
+		A=tab
+		# pp_cron: env_file=secrets env=B=key
+		@every 1s echo "$A $B $TOKEN" >>seen
+	EOF
+	start pp_cron --verbose tab 2>log
+	eventually grep -x 'file key s3cret' seen
+	echo TOKEN=rotated >new
+	mv new secrets
+	eventually grep -x 'tab key rotated' seen
+	echo "TOKEN='s3cret" >new
+	mv new secrets
+	eventually grep 'secrets: line 1: expected NAME=value' log
+	lacks "$(cat log)" s3cret
+	kill "$pid"
+	exits 0
 }

@@ -130,8 +130,7 @@ class Job:
 
     def _seed(self, shared: bool) -> str:
         """For what looks random. Hosts that compete for a run must agree on its time; others should differ."""
-        on_each_host = self.every_host or "@reboot" in self.schedule.lower()
-        if shared and not on_each_host:
+        if shared and not self.every_host:
             return self.name
         return f"{os.uname().nodename} {self.name}"
 
