@@ -175,9 +175,13 @@ def _run(call: _EveryCall, store: Store, key: str) -> int:
         if call.force:  # so that the next call tries again if this one fails
             store.forget(name, key)
         wrapper = Wrapper(spec, store, lock.fds)
-        result = wrapper.run()
+        wrapper.start()
+        mark = store.prepare_mark(name, key)
+        result = wrapper.wait()
         if result.outcome == OK:
-            store.mark_done(name, key)
+            mark.commit()
+        else:
+            mark.discard()
         return wrapper.exit_status(result)
     finally:
         lock.release()

@@ -123,7 +123,8 @@ def _run(call: _LockCall, store_option: str | None, name: str, words: list[str])
         try:
             _tell_wait(call, began)
             wrapper = Wrapper(spec, store, lock.fds if call.inherited else ())
-            return wrapper.exit_status(wrapper.run())
+            wrapper.start()
+            return wrapper.exit_status(wrapper.wait())
         finally:
             lock.release()
     finally:

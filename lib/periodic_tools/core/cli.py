@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import os
 import sys
 
@@ -20,6 +21,9 @@ if TYPE_CHECKING:
 
 # docopt takes quadratic time, and a wrapper's own words all come first.
 _PARSED_WORDS = 200
+
+# Every launcher imports this first. Imports make no garbage, and by default they would set off a search for it.
+gc.set_threshold(10_000)
 
 
 def run(program: str, main: Callable[[list[str]], int]) -> NoReturn:

@@ -20,11 +20,11 @@ if TYPE_CHECKING:
 else:
     import _signal as signal
     import _thread as thread
-    from _collections import deque
 
-    # These are shared libraries, so each is loaded only when someone asks for it.
+    # Even these take a tenth of a millisecond each, so they are loaded only when someone asks.
     _HOMES = {
         "blake2b": "_blake2",
+        "deque": "_collections",
         "heapify": "_heapq",
         "heappop": "_heapq",
         "heappush": "_heapq",

@@ -21,7 +21,6 @@ import os
 import time
 
 from periodic_tools.core.errors import Failure
-from periodic_tools.core.jobs.result import EXPIRED, OK, UNFINISHED, Result, expiry, judge_exit
 from periodic_tools.core.shortcuts import signal
 from periodic_tools.core.system.signals import FATAL_SIGNALS, STOP_REQUESTS, shell_status
 from periodic_tools.core.system.spawn import spawn
@@ -31,6 +30,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Sequence
 
+    from periodic_tools.core.jobs.result import Result
     from periodic_tools.core.jobs.spec import JobSpec
     from periodic_tools.core.store.base import Store
 
@@ -48,13 +48,17 @@ class Wrapper:
         self._stopped_by = 0
         self._code = 0
 
-    def run(self) -> Result:
-        """Signals stay blocked afterwards, so that the caller can record the result."""
-        rules = self._spec.rules
+    def start(self) -> None:
+        """Signals are blocked from now on, so that the caller can also record the result."""
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # if it is ignored, the kernel drops the status
         signal.pthread_sigmask(signal.SIG_BLOCK, [*self._awaited, signal.SIGALRM])
         self._store.on_loss(lambda: os.kill(os.getpid(), signal.SIGCHLD))
-        self._start()
+        self._spawn()
+
+    def wait(self) -> Result:
+        from periodic_tools.core.jobs.result import UNFINISHED, Result, expiry, judge_exit  # while the command starts
+
+        rules = self._spec.rules
         deadline = time.monotonic() + rules.timeout
         if rules.timeout:  # not sigtimedwait, which returns garbage if we are stopped past its time
             signal.setitimer(signal.ITIMER_REAL, max(rules.timeout, 0.001))
@@ -71,6 +75,8 @@ class Wrapper:
 
     def exit_status(self, result: Result) -> int:
         """For cli.run. If we ended the command for a reason of our own, that is a Failure."""
+        from periodic_tools.core.jobs.result import EXPIRED, OK, UNFINISHED
+
         if result.outcome == EXPIRED:
             from periodic_tools.core.calendar.duration import format_duration
 
@@ -82,7 +88,7 @@ class Wrapper:
             return -self._stopped_by  # a calling shell stops its loop only if we die of the INT too
         return 0 if result.outcome == OK else result.alarm_status
 
-    def _start(self) -> None:
+    def _spawn(self) -> None:
         spec = self._spec
         environment = spec.environment | spec.variables
         tags = self._tree.tags(environment)
