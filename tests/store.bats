@@ -254,3 +254,14 @@ load database
 	quietly 0 pp_every run day team/k true
 	same "$(stat -c %a team/k.lock)" 660
 }
+
+@test "root's lock in a user's folder stays open to that user, and a folder with contents is not given away" {
+	((EUID == 0)) || skip "needs root"
+	part d/a.sh
+	mkdir -p home times/.periodic/locks
+	touch times/.periodic/locks/secret
+	chown 65534 home times times/.periodic
+	quietly 0 pp_every run day home/k true
+	quietly 0 periodic d
+	same "$(stat -c %u:%a home/k.lock times/.periodic/locks | xargs)" "65534:600 0:700"
+}

@@ -90,6 +90,11 @@ class Place:
         status = self._status()
         return status is not None and os.path.samestat(status, os.fstat(fd))
 
+    def is_only_name(self, opened: os.stat_result) -> bool:
+        """The open file's own count is no proof: a hard link may have been removed since, to hide it."""
+        named = self._status()
+        return named is not None and os.path.samestat(named, opened) and named.st_nlink == 1
+
     def folder_status(self) -> os.stat_result:
         return os.stat(".", dir_fd=self.folder)
 
@@ -200,9 +205,7 @@ class Place:
         opened = os.fstat(fd)
         if only_owner_writes and opened.st_uid == folder.st_uid:
             return
-        named = self._status()  # the link may have been removed since we opened it, to hide it
-        is_only_name = named is not None and os.path.samestat(named, opened) and named.st_nlink == 1
-        if not is_only_name and os.fstat(fd).st_nlink:
+        if not self.is_only_name(opened) and os.fstat(fd).st_nlink:
             raise PermissionError(errno.EACCES, "it is a hard link, in a folder that other users can write")
 
 

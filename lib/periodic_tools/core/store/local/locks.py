@@ -84,28 +84,34 @@ def open_lock(path: str, access: int, public: bool = False) -> int:
         fd = move_up(fd)
         if not public:
             status = os.fstat(fd)
-            if stat.S_ISREG(status.st_mode) and not status.st_size and status.st_nlink == 1:
-                make_private(fd, status, place.folder_status())
+            if stat.S_ISREG(status.st_mode) and not status.st_size and place.is_only_name(status):
+                make_private(fd, status, place.folder_status(), is_empty=True)
         return fd
 
 
-def make_private(fd: int, status: os.stat_result, folder: os.stat_result) -> None:
-    """If this file or folder is ours, open it to just those who may write the folder that it is in."""
+def make_private(fd: int, status: os.stat_result, folder: os.stat_result, is_empty: bool) -> None:
+    """If this file or folder is ours, open it to just those who may write the folder that it is in.
+
+    They may have renamed something else of ours to this name. So only what is empty is opened wider.
+    """
     if status.st_uid != os.geteuid():
         return
     writers = stat.S_IRWXU
     if not folder.st_mode & stat.S_ISVTX:
         if folder.st_mode & stat.S_IWOTH:
             writers |= stat.S_IRWXG | stat.S_IRWXO
-        elif folder.st_mode & stat.S_IWGRP and _give(fd, status, status.st_uid, folder.st_gid):
-            writers |= stat.S_IRWXG
+        elif folder.st_mode & stat.S_IWGRP:
+            if status.st_gid == folder.st_gid or (is_empty and _give(fd, status, status.st_uid, folder.st_gid)):
+                writers |= stat.S_IRWXG
     mode = writers if stat.S_ISDIR(status.st_mode) else writers & 0o666
+    if not is_empty:
+        mode &= status.st_mode
     if status.st_mode & 0o777 != mode:
         try:
             os.fchmod(fd, mode | status.st_mode & stat.S_ISGID)
         except OSError:  # a read-only disk, or one without modes
             return
-    if status.st_uid == 0:  # one run under sudo must not shut the folder's owner out
+    if status.st_uid == 0 and is_empty:  # one run under sudo must not shut the folder's owner out
         _give(fd, status, folder.st_uid, -1)
 
 

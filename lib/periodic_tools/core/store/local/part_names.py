@@ -169,11 +169,13 @@ def _adopt_slashed(part: NamedPart, owners: _Owners, record: bool) -> None:
 
 def _make_lock_folder(path: str) -> None:
     """Closing the folder also hides the locks that an earlier release left readable."""
-    make_folder(path, 0o700)
+    is_new = not os.path.isdir(path)
+    if is_new:
+        make_folder(path, 0o700)
     with attempt("open", path):
         fd = open_file(path, os.O_RDONLY | os.O_DIRECTORY)
         try:
-            make_private(fd, os.fstat(fd), os.stat("..", dir_fd=fd))
+            make_private(fd, os.fstat(fd), os.stat("..", dir_fd=fd), is_empty=is_new and not os.listdir(fd))
         finally:
             os.close(fd)
 
