@@ -101,7 +101,8 @@ def make_private(fd: int, status: os.stat_result, folder: os.stat_result, is_emp
         if folder.st_mode & stat.S_IWOTH:
             writers |= stat.S_IRWXG | stat.S_IRWXO
         elif folder.st_mode & stat.S_IWGRP:
-            if status.st_gid == folder.st_gid or (is_empty and _give(fd, status, status.st_uid, folder.st_gid)):
+            regrouped = is_empty and _give(fd, status, status.st_uid, folder.st_gid)
+            if regrouped or status.st_gid == folder.st_gid:
                 writers |= stat.S_IRWXG
     mode = writers if stat.S_ISDIR(status.st_mode) else writers & 0o666
     if not is_empty:
