@@ -41,7 +41,7 @@ def test_shortening_bounds_the_note_and_keeps_the_totals_and_the_last_run(outcom
     full = History(note_of([OK, *outcomes]))
     short = History(History(full.shortened(KEPT)).shortened(KEPT))
     assert len(list(short.newest_first())) <= KEPT + 2
-    assert short.totals().line() == full.totals().line()
+    assert short.totals(before=1000).line() == full.totals(before=1000).line()
     assert start_of(short.last(*RESULTS)) == start_of(full.last(*RESULTS))
 
 
