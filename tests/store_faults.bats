@@ -127,9 +127,10 @@ backends_of() { answers "SELECT count(*) FROM pg_stat_activity WHERE application
 @test "pp_cron: a silent cut ends the shared job and spares the host's own" {
 	start_proxy
 	printf '%s\n' '# pp_cron: name=own every_host=yes repeat=1' "@every 2s $HOLD" '@every 1s true' \
-		'# pp_cron: name=shared repeat=1' '@every 1s sleep 300' >tab
+		'# pp_cron: name=shared repeat=1' '@every 1s touch shared; sleep 300' >tab
 	PP_STORE_TIMEOUT=3 start pp_cron --store "$CUT_URL" tab 2>log
 	ready
+	eventually test -e shared
 	kill -STOP "$proxy"
 	eventually grep -q 'shared: failed.*lost the database' log
 	eventually grep -q 'timeout expired' log
