@@ -30,6 +30,7 @@ class PathNames(PartNames):
     def __init__(self, config: PartsConfig) -> None:
         self._config = config
         self._home = f"{config.timedir}/.periodic"
+        self._real_folders: dict[str, str] = {}
 
     def prepare(self) -> None:
         _make_lock_folder(f"{self._home}/locks")
@@ -56,7 +57,12 @@ class PathNames(PartNames):
         return [self._lock(self._identity()), *shared]
 
     def part_lock(self, part: NamedPart) -> str:
-        return self._lock(os.path.realpath(part.path))
+        if os.path.islink(part.path):
+            return self._lock(os.path.realpath(part.path))
+        folder = part.folder.path
+        if folder not in self._real_folders:
+            self._real_folders[folder] = os.path.realpath(folder)
+        return self._lock(os.path.join(self._real_folders[folder], part.name))
 
     def alert_note(self) -> str:
         return f"{self._home}/alerted.{digest(self._identity())}"
