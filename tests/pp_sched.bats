@@ -343,3 +343,14 @@ ids() { printf '%s\n' "$@" >ids; }
 	same "$(peak pp_sched --group -c 'for ((i = 0; i < 100000; i++)); do echo o; echo e >&2; done' ::: a | tail -n 1)" True
 	same "$(peak pp_sched --tag -c 'yes "" | head -n 20000' ::: "$(printf %010000d 0)")" True
 }
+
+@test "when the journal cannot be written, nothing more starts, and running jobs finish" {
+	long=$(printf %02000d 0)
+	start prlimit --fsize=1000 pp_sched -j2 --resume j \
+		sh -c 'case $0 in slow) '"$HOLD"'; touch ended ;; late) touch late ;; esac' ::: slow "$long" late 2> >(cat >err)
+	ready
+	eventually grep -qs "cannot write j: File too large" err
+	touch go
+	exits 1
+	same "$(echo ended* late*)" "ended late*"
+}

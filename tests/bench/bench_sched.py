@@ -70,6 +70,7 @@ def many_ids_to_a_command():
 
     empty = f"md5sum <{files('empty', 20_000, 0)}"
     against_xargs("`--batch auto md5sum`, 20,000 empty files", empty, 1.1)
+    against_xargs("the same, into a pipe", f"{empty} | cat", None)
     compare("the same", f"pp_sched -j2 --batch auto {empty}", "`parallel -X`", f"parallel -j2 -X {empty}", 1 / 3, 3)
     against_xargs("the same, 1,500 files of 200 kB", f"md5sum <{files('full', 1500, 200_000)}", 0.62)
     million = f"/bin/true <{ids(1_000_000)}"

@@ -146,13 +146,18 @@ class Template:
         self.fixed_program = not words or id_first or self._words[0] == [words[0]]
         self.uses_slot = _SLOT in pieces
         self.column_keys = [piece.column for piece in pieces if isinstance(piece, _Field) and piece.column is not None]
+        is_plain = all(isinstance(piece, bytes) for piece in pieces)
+        self._id_first = id_first
+        self._plain_words = words if is_plain and columns is None else None  # the usual case, kept quick
         if id_first:
             self._words.insert(0, [_WHOLE_ID])
-        elif all(isinstance(piece, bytes) for piece in pieces):
+        elif is_plain:
             self._words.append([_WHOLE_ID])
         self._repeated = [any(isinstance(piece, _Field) for piece in word) for word in self._words]
 
     def arguments(self, ids: list[bytes], number: int, slot: int) -> list[bytes]:
+        if self._plain_words is not None:
+            return ids + self._plain_words if self._id_first else self._plain_words + ids
         rows = list(map(self._columns.split, ids)) if self._columns else None
         counters = {_NUMBER: b"%d" % number, _SLOT: b"%d" % slot}
         arguments: list[bytes] = []

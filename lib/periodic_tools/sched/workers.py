@@ -10,7 +10,9 @@ worker outlives each job, and no daemon that a job leaves behind gets the descri
 
 from __future__ import annotations
 
+import errno
 import os
+import sys
 
 from periodic_tools.core.errors import Failure
 from periodic_tools.core.files import move_up
@@ -65,7 +67,7 @@ class Workers(Launcher):
         if worker is None or not worker.alive:
             worker = _Worker(self, raw=1 not in fds, kept=[fd for fd in fds if fd > 2])
             self._by_slot[slot] = worker
-        argv = list(map(os.fsencode, spec.argv))
+        argv: list[bytes] = spec.argv  # type: ignore[assignment]  # pp_sched's arguments are all bytes
         return worker.run(argv if self.code is None else [b"pp_sched_code", *argv], variables, fds, on_exit)
 
     def close(self) -> None:
@@ -90,6 +92,7 @@ class _Worker:
         self._environment = workers.environment
         self._child: Child | None = None
         self._tag_file = -1
+        self._request_size = 0
         null = self._supervisor.null
         made: list[int] = []
         try:
@@ -123,19 +126,24 @@ class _Worker:
         tree.parent = self._pid
         variables[TAGS] = tree.tags(self._environment)
         self._tag_file = open_tag_file(variables[TAGS])
-        numbers = [self._tag_file, fds.get(1, 1), fds.get(2, 2), len(variables)]
-        fields = [*(b"%d" % number for number in numbers), *map(b"=".join, variables.items()), *argv, b""]
+        numbers = b"%d %d %d %d" % (self._tag_file, fds.get(1, 1), fds.get(2, 2), len(variables))
+        fields = [*numbers.split(), *map(b"=".join, variables.items()), *argv, b""]
         # bash reads lines a block at a time, but anything else a byte at a time.
         request = b"\n".join(fields)
         in_lines = request.count(b"\n") < len(fields)
         try:
             size = os.pwrite(self._request, request if in_lines else b"\0".join(fields), 0)
-            os.ftruncate(self._request, size)
+            if size < len(request):  # half a request would be another command
+                raise OSError(errno.EFBIG, os.strerror(errno.EFBIG))
+            if size < self._request_size:
+                os.ftruncate(self._request, size)
+            self._request_size = size
             os.lseek(self._request, 0, os.SEEK_SET)
             os.write(self._wake, b"L" if in_lines else b"0")
         except BrokenPipeError:  # it has just died, and _died will conclude this job
             pass
         except OSError:
+            self._request_size = sys.maxsize
             os.close(self._tag_file)
             raise
         self._child = self._supervisor.adopt(tree, self._pid, on_exit)
