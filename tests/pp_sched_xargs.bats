@@ -33,6 +33,7 @@ prints() { quietly 0 "${@:2}" && same "$output" "$1"; }
 	printf '\xef\xbb\xbfName;Size\r\n"x;""y""";1,5\r\n;\r\n\r\n"two\r\nlines";2\r\n' >sheet.csv
 	prints $'<1,5><x;"y"><2><two\nlines>' pp_sched -k -a sheet.csv --csv --header printf '<%s>' {Size} {name}
 	refuses 1 "no column for {nmae}" pp_sched -a sheet.csv --csv --header touch {nmae}
+	refuses 1 "{name} is not replaced" pp_sched -a sheet.csv --csv --header -c 'touch out/{name}'
 	refuses 1 "line 2: a quote is never closed" pp_sched --csv true <<<$'a,b\n"c,d'
 	refuses 1 "matches between all characters" pp_sched --colsep '|' echo <<<a
 }

@@ -24,13 +24,6 @@ def hosts(count, url, work):
     return f"{host} & pids+=($!); " * count + "for pid in ${pids[@]}; do wait $pid || exit; done"
 
 
-def hosts(url, count, jobs, command="/bin/true"):
-    one = f"pp_sched -j2 -a {ids(jobs)} --store {url} --resume hosts$$ {command}"
-    return (
-        f'for _ in $(seq {count}); do {one} & pids+=($!); done; for pid in "${{pids[@]}}"; do wait $pid || exit; done'
-    )
-
-
 def measure(url):
     quick = f"-j4 -a {ids(3000)} /bin/true"
     compare("8 hosts share 3,000 x /bin/true", hosts(8, url, quick), "one host", hosts(1, url, quick), 1.5, rounds=3)
@@ -40,9 +33,6 @@ def measure(url):
     alone = f"pp_sched -j4 -a {ids(2000)} /bin/true"
     host = alone.replace("-j4", f"-j4 --store {url} --resume batch$$")
     compare("two pp_sched share 2,000 x /bin/true", f"{host} & {host} && wait $!", "one, no store", alone, 2)
-    compare("eight pp_sched share 3,000 x /bin/true", hosts(url, 8, 3000), "one", hosts(url, 1, 3000), 1.5, 3)
-    sleeps = (400, "-c 'sleep 0.1'")
-    compare("four pp_sched share 400 x 0.1 s", hosts(url, 4, *sleeps), "one", hosts(url, 1, *sleeps), 1 / 3.5, 1)
     compare(
         "`pp_lock --store URL L true`", ["pp_lock", "--store", url, "L", "true"], "on a file", ["pp_lock", "L", "true"]
     )

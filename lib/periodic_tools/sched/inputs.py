@@ -205,7 +205,7 @@ class TableInput(Input):
                 return
             values = csv.split(row)
         except csv.error:
-            raise Failure(f"{self._where()}: a CR stands outside quotes; convert the file with mac2unix") from None
+            raise Failure(f"{self._where()}: a line break stands outside quotes; if it is a CR, use mac2unix") from None
         self._open_row = b""
         if any(values):  # a spreadsheet saves an empty row as its delimiters alone
             yield row, values

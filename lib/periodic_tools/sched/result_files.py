@@ -23,7 +23,7 @@ _LONGEST_NAME = 200
 
 def file_name(id: bytes) -> str:
     """No two IDs share a name, and no name is hidden, looks like an option, or leaves the folder."""
-    name = quote_from_bytes(id, safe="")
+    name = quote_from_bytes(id, safe="") or "%"
     if name.startswith((".", "-")):
         name = f"%{id[0]:02X}{name[1:]}"
     return name if len(name) <= _LONGEST_NAME else f"{name[: _LONGEST_NAME - 33]}+{digest(id, 16)}"

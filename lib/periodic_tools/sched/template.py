@@ -94,6 +94,8 @@ class Syntax:
         if reads_id and re.search(rb"-exec|-ok|xargs|parallel|pp_sched", code):  # these have placeholders of their own
             return
         pattern = rb"\{(|#|%|\d*(//|/\.|/|\.))\}|(?<![\w\])}.*])\{[1-9]\}"
+        if self._named:  # not awk's '{print}', curl's %{url} or bash's {fd}>file
+            pattern += rb"|(?<![%'])\{[^\W\d]\w*(//|/\.|/|\.)?\}(?![<>'])"
         for match in re.finditer(pattern if self._only is None else re.escape(self._only), code):
             before = code[: match.start()]
             is_empty_json = match[0] == b"{}" and before.endswith(b"'") and code.startswith(b"'", match.end())
