@@ -9,6 +9,9 @@ from periodic_tools.core.calendar.timetable import Appointment, Timetable
 
 START = 1_798_761_600  # 2027-01-01 UTC
 END = START + 365 * 86400
+if SCALE < 1:  # March alone, which has a clock change
+    START += 59 * 86400
+    END = START + 31 * 86400
 SCHEDULES = ["0 0 *", "15 1 *", "15 2 *", "30,59 23 5-6", "0 1-3 SUN", "*/20 * *", "15 */2 *"]
 
 
