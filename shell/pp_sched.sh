@@ -264,7 +264,8 @@ _sch_signalled() {
 
 _sch_serve() {
 	local _sch_verb _sch_job _sch_detail _sch_status _sch_key _sch_names
-	[ -n "${JOB_DONE_CB-}${SCHED_DISPATCH_TICK_CB-}" ] || _sch_send plain
+	_sch_forked=
+	if [ -n "${JOB_DONE_CB-}${SCHED_DISPATCH_TICK_CB-}" ]; then _sch_shield_jobs; else _sch_send plain; fi
 	if _sch_has_term; then _sch_send sparing; fi
 	_sch_send ready
 	while [ -z "$_sch_signal" ] && IFS=' ' read -r -u 58 _sch_verb _sch_job _sch_detail && [ -z "$_sch_signal" ]; do
@@ -275,9 +276,11 @@ _sch_serve() {
 			_sch_key=$_sch_checked_space
 			eval "_sch_detail=\${_sch_t${#_sch_key}_${_sch_key}_${#_sch_job}_$_sch_job-}"
 			_sch_status="started $! $_sch_detail"
+			[ -z "$_sch_forked" ] || _sch_forked="$_sch_forked$! "
 			[ -z "${SCHED_DISPATCH_TICK_CB-}" ] || _sch_call_back "$SCHED_DISPATCH_TICK_CB" "$_sch_job" || :
 			;;
 		reap)
+			[ -z "$_sch_forked" ] || _sch_forked=${_sch_forked/ $_sch_detail / }
 			wait "$_sch_detail" 2>/dev/null && _sch_detail=0 || _sch_detail=$?
 			_sch_status="exited $_sch_detail"
 			[ -z "${JOB_DONE_CB-}" ] || _sch_job_done "$_sch_detail" || _sch_finish "$?"
@@ -294,6 +297,23 @@ _sch_serve() {
 		echo "$_sch_status"$'\nready' >&57 || :
 	done
 	_sch_finish "${_sch_signal:-1}"
+}
+
+# Jobs are children of this shell, so a callback's bare `wait` would wait for them too, and take their statuses.
+# From here on _sch_forked lists the jobs that we have yet to reap, with a space on each side of each pid.
+_sch_shield_jobs() {
+	_sch_forked=' '
+	# shellcheck disable=SC2317
+	wait() {
+		if [ $# = 0 ] && [ -n "$_sch_in_callback" ]; then _sch_split _sch_wait_for_own "$(jobs -p)"; else command wait "$@"; fi
+	}
+}
+
+_sch_wait_for_own() {
+	local _sch_pid
+	for _sch_pid; do
+		case $_sch_forked in *" $_sch_pid "*) ;; *) command wait "$_sch_pid" || : ;; esac
+	done
 }
 
 _sch_run_job() {

@@ -231,3 +231,8 @@ prints() {
 		said '1|PIDS|||a|b||' status=1
 	[ ! -e x ]
 }
+
+@test "a bare wait in a callback waits for its own children, and leaves the jobs alone" {
+	prints 'rm -f go; job() { [ $1 = a ] || hold; }; ended() { (sleep 0.1; echo own $1) & wait; echo $1 $2; : >go; }
+		SCHED_MAX_JOBS=2 JOB_DONE_CB=ended SCHED_FINALIZE_CB=lists; go "a b"' 'own a' 'a 0' 'own b' 'b 0' '0||a b|||||' status=0
+}
