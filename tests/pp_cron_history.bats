@@ -190,7 +190,7 @@ load pp_cron
 	ready
 	logged TOKEN=two
 	refuses 75 "running already" pp_cron --run j tab
-	lacks "$(pp_cron --status --json)" TOKEN=
+	lacks "$(pp_cron --status --json)" TOKEN=two
 }
 
 @test "the JSON log has fields for each event" {
@@ -218,4 +218,85 @@ print(*(f"{x['"'event'"']}:{x.get('"'status'"')}" for x in lines), len({(x["job"
 	daemon --system cron.d
 	logged 'app.cron is passed over'
 	has "$(pp_cron --status)" 'app.cron is passed over'
+}
+
+@test "a second daemon with the same --state stands by, and takes over while the first one's job still ends" {
+	table on_stop=finish "@every 1s $HOLD"
+	daemon --state state tab
+	first=$pid
+	ready
+	start pp_cron --state state tab 2>second
+	eventually grep -q 'standing by' second
+	kill "$first"
+	eventually grep -q 'skipped, since its previous run is still going: pid' second
+	same "$(wc -l <ready)" 1
+	touch go
+	exits 0 "$first"
+	ready 2
+}
+
+@test "a run counts for repeat even if the daemon is killed during it" {
+	table repeat=1 "@every 1s $HOLD"
+	daemon --state state tab
+	ready
+	kill -9 "$pid"
+	touch go
+	eventually is_gone "$(cat ready)"
+	run pp_cron --state state --until-done tab
+	same "$(wc -l <ready)" 1
+}
+
+@test "a new schedule owes no run for the past, unless the old one did" {
+	table catch_up=yes '0 3 * * * echo $PP_SCHEDULED_AT >>ran'
+	for when in '01 12:00' '02 03:00:30'; do
+		daemon_at "2027-01-$when" --state state tab
+		[[ $when == 01* ]] || eventually history_is ok
+		stop_daemon
+	done
+	table catch_up=yes '0 4 * * * echo $PP_SCHEDULED_AT >>ran'
+	daemon_at '2027-01-02 12:00' --state state tab
+	table catch_up=yes '0 5 * * * echo $PP_SCHEDULED_AT >>ran'
+	kill -HUP "$(cat pid)"
+	logged reloaded
+	has "$(field next_run)" 2027-01-03T05:00
+	stop_daemon
+	table catch_up=yes '0 23 * * * echo $PP_SCHEDULED_AT >>ran'
+	daemon_at '2027-01-03 12:00' --state state tab
+	eventually has_lines 2 ran
+	same "$(words ran)" "2027-01-02T03:00:00+00:00 2027-01-03T05:00:00+00:00"
+}
+
+@test "with a state folder that cannot be written, jobs run, and still under their locks" {
+	table '' "@every 1s $HOLD"
+	daemon --state state tab
+	ready
+	kill -9 "$pid"
+	start bash -c 'set -o pipefail; (ulimit -Sf 0; exec pp_cron --state state tab) 2>&1 | cat >log'
+	logged 'File too large'
+	logged skipped
+	same "$(wc -l <ready)" 1
+}
+
+@test "one job's unreadable files cost no other job its past" {
+	printf '%s\n' '# pp_cron: name=bad' '0 3 * * * true' '# pp_cron: name=good catch_up=yes' '0 3 * * * touch ran' >tab
+	daemon_at '2027-01-01 12:00' --state state tab
+	stop_daemon
+	mkdir -p state/history/bad state/bad.last
+	daemon_at '2027-01-02 12:00' --state state tab
+	eventually test -e ran
+	logged 'Is a directory'
+}
+
+@test "hooks run at a stop too, and the daemon outlives its working folder" {
+	table "on_stop=finish on_success='touch $T/hook'" "@every 1s $HOLD"
+	mkdir gone
+	start env -C gone pp_cron ../tab 2>log
+	logged 'started with'
+	rmdir gone
+	ready
+	kill "$pid"
+	logged stopping
+	touch go
+	exits 0
+	[ -e hook ]
 }

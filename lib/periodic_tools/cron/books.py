@@ -8,12 +8,13 @@ locks and progress of every job but those that run on each host.
 from __future__ import annotations
 
 import os
+import time
 from collections import deque
 
 from periodic_tools.core.calendar.schedule import Reboot
 from periodic_tools.core.errors import Failure
 from periodic_tools.core.files import make_folder
-from periodic_tools.core.history.entries import LARGEST_NOTE, add_entry
+from periodic_tools.core.history.entries import HOST, LARGEST_NOTE, add_entry
 from periodic_tools.core.names import digest
 from periodic_tools.core.store import check_url, open_store
 from periodic_tools.core.store.memory import MemoryStore
@@ -24,7 +25,7 @@ from periodic_tools.cron.runtime import runtime_folder
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from periodic_tools.core.history.entries import Entry
-    from periodic_tools.core.store.base import Store
+    from periodic_tools.core.store.base import Lock, Store
     from periodic_tools.core.system.loop import Loop
     from periodic_tools.cron.job import Job
     from periodic_tools.cron.log import DaemonLog
@@ -37,12 +38,16 @@ _MOST_TWINS = 100
 
 class Books:
     def __init__(self, loop: Loop, log: DaemonLog, paths: list[str], state: str | None, url: str | None) -> None:
-        self.daemon_id = digest("\0".join(sorted(map(os.path.abspath, paths))))
+        self._folder = "" if all(map(os.path.isabs, paths)) else os.getcwd()  # it may be removed while we run
+        self._operands_id = digest("\0".join(sorted(map(self._absolute, paths))))
+        self._place: Lock | None = None
+        self.has_state = bool(state)
         self.lasting = bool(state or url)
         self.paused: set[str] = set()
         self._largest_note = LARGEST_NOTE
         self._unwritten: deque[tuple[Job, Entry]] = deque(maxlen=_MOST_UNWRITTEN)  # the archive's thread empties it
         self._twin = 1
+        self._next_sign_of_life = 0.0
         self.own_store = _open_state(state) if state else _open_memory()
         self.own = Desk(loop, log, lambda: self.own_store, inline=not state)
         self.archive = self.own
@@ -53,16 +58,25 @@ class Books:
         if self.lasting:
             self.archive.before_claims = self.read_pauses
 
-    def take_place(self) -> None:
-        """Two daemons with the same operands do not share their locks, but a restarted one takes over."""
+    def take_place(self) -> bool:
+        """Become the daemon for these operands. False while another has our --state, and we must stand by.
+
+        Otherwise each of several daemons takes a number, and has its own locks. A restarted one takes over the number.
+        """
         for number in range(1, _MOST_TWINS):
             self._twin = number
             try:
-                self._place = self.own_store.lock(f"locks/{self.daemon_id}-{number}")
+                self._place = self.own_store.lock(f"locks/{self._operands_id}-{number}")
             except Failure:  # the runs will say so
-                return
-            if self._place:
-                return
+                return True
+            if self._place or (self.lasting and not self.archive.shared):
+                break
+        return bool(self._place) or number > 1
+
+    def leave_place(self) -> None:
+        """We start nothing more, so the next daemon may come while our jobs still end."""
+        if self._place:
+            self._place.release()
 
     def desk_of(self, job: Job) -> Desk:
         return self.own if job.every_host or isinstance(job.times, Reboot) else self.archive
@@ -73,7 +87,15 @@ class Books:
             return []
         if self.desk_of(job).shared:
             return [f"pp_cron:{name}" for name in dict.fromkeys([job.name, job.identity])]
-        return ["locks/" + digest(f"{os.path.abspath(job.path)}\0{job.identity}\0{self._twin}")]
+        return ["locks/" + digest(f"{self._absolute(job.path)}\0{job.identity}\0{self._twin}")]
+
+    @property
+    def catalog_id(self) -> str:
+        """Hosts that share a store may have different jobs under the same paths."""
+        return digest(f"{self._operands_id} {HOST} {self._twin}") if self.archive.shared else self._operands_id
+
+    def _absolute(self, path: str) -> str:
+        return os.path.normpath(os.path.join(self._folder, path))
 
     def share_memory(self, jobs: int) -> None:
         if not self.lasting:
@@ -101,6 +123,19 @@ class Books:
     def read_pauses(self, store: Store) -> None:
         """Another host, or a call with --state, may have changed them."""
         self.paused = catalog.paused_jobs(store)
+
+    def keep_in_touch(self, store: Store) -> None:
+        """On the archive's thread, every few seconds, if it is shared."""
+        self.archive.settle_claims(store)
+        self.write_history(store)
+        self.read_pauses(store)
+        if time.monotonic() >= self._next_sign_of_life:
+            catalog.set_alive(store, self.catalog_id, True)
+            self._next_sign_of_life = time.monotonic() + catalog.SIGN_OF_LIFE
+
+    def sign_off(self, store: Store) -> None:
+        self.keep_in_touch(store)
+        catalog.set_alive(store, self.catalog_id, False)
 
     def forget(self, job: str) -> None:
         """For a job that has long been gone. What is in a lasting store stays, since no one asked us to delete it."""

@@ -11,6 +11,7 @@ import os
 import socket
 import stat
 import time
+from functools import partial
 
 from periodic_tools.core.errors import Failure, attempt
 from periodic_tools.core.jobs.outlet import Outlet
@@ -68,7 +69,7 @@ class Caller(Outlet):
 
 class ControlServer:
     def __init__(self, loop: Loop, path: str | None, serve: Callable[[dict[str, Any], Caller], object]) -> None:
-        """`serve` runs on the server's thread. Without a path or a folder for one, `path` stays None."""
+        """`serve` runs on a thread for each client. Without a path or a folder for one, `path` stays None."""
         self.path: str | None = None
         self._loop = loop
         self._serve = serve
@@ -103,11 +104,17 @@ class ControlServer:
             except OSError:  # out of descriptors, perhaps
                 time.sleep(0.1)
                 continue
-            request = _read_request(connection)
-            if request is None:
-                connection.close()
-            else:
-                self._serve(request, Caller(self._loop, connection))
+            try:  # a report that waits for the store must not hold up a --stop
+                start_thread(partial(self._attend, connection))
+            except Failure:
+                self._attend(connection)
+
+    def _attend(self, connection: socket.socket) -> None:
+        request = _read_request(connection)
+        if request is None:
+            connection.close()
+        else:
+            self._serve(request, Caller(self._loop, connection))
 
 
 def _read_request(connection: socket.socket) -> dict[str, Any] | None:

@@ -28,7 +28,7 @@ _RELOAD_SIGNALS = (signal.SIGHUP, signal.SIGUSR2)
 _MOST_IN_LINE = 16
 _MOST_AT_DESK = 200
 _DEFAULT_GRACE = 30.0
-_LAST_ERRANDS = 5  # seconds for alerts and the store, once the jobs have ended
+_LAST_ERRANDS = 5  # seconds for hooks, alerts and the store, once the jobs have ended
 _READER_AFTER_STOP = 2  # seconds for which a log's reader may take nothing before we leave without it
 _READER_WHEN_DONE = 30
 
@@ -51,14 +51,19 @@ class Daemon:
         self._verbose = verbose
         self._loader = Clerk(site.loop)
         self._stops = 0
+        self._is_loaded = False
         self._loop.on_signals([number for number in FATAL_SIGNALS if number not in _RELOAD_SIGNALS], self._stop)
         self._loop.on_signals(_RELOAD_SIGNALS, lambda number: self._look_at_files(at_once=True))
         sys.setswitchinterval(0.0002)  # a busy thread of ours must not hold up a start
 
     def run(self, loaded: Loaded, until_done: bool) -> int:
-        self._apply(loaded, first=True)
-        for job, occasion in self.planner.at_start(time.time()):
-            self.start(job, occasion)
+        books = self.site.books
+        if not books.take_place():
+            self._stand_by()
+            loaded = self.sources.load()
+        if not self._stops:
+            self._apply(loaded, first=True)
+            books.archive.ask(books.read_pauses, self._start_first_runs, self._start_first_runs)
         self._loop.after(1, self._each_second)
         while not self._stops:
             next_start = self._start_due()
@@ -70,6 +75,17 @@ class Daemon:
 
     def start(self, job: Job, occasion: Occasion) -> CronRun:
         return CronRun(self.site, self.planner, job, occasion, self.active)
+
+    def _stand_by(self) -> None:
+        self._log.say("warn", "standing_by", "another pp_cron runs these files with this --state; standing by")
+        while not self._stops and not self.site.books.take_place():
+            self.heartbeat = time.monotonic()
+            self._loop.wait(self.heartbeat + 0.2)
+
+    def _start_first_runs(self, answer: object) -> None:
+        """Once we know which jobs are paused, or that the store cannot say."""
+        for job, occasion in self.planner.at_start(time.time()):
+            self.start(job, occasion)
 
     def _start_due(self) -> float:
         """Returns when to come again, on the monotonic clock."""
@@ -102,8 +118,7 @@ class Daemon:
                 del self.site.tallies[name]
                 books.forget(name)
         if books.archive.shared and not books.archive.busy and int(self.heartbeat) % 5 == 0:
-            books.archive.ask(books.read_pauses)
-            books.archive.ask(books.write_history)
+            books.archive.ask(books.keep_in_touch)
 
     def _has_work(self) -> bool:
         return bool(self.planner.timetable.entries or self.site.runner.runs or self.recall.busy or self._has_errands())
@@ -118,11 +133,12 @@ class Daemon:
         def failed(failure: Failure) -> None:
             self._log.say("error", "reload_failed", f"cannot reload: {failure}")
 
-        if self._loader.unanswered < (3 if at_once else 1):
+        if self._is_loaded and self._loader.unanswered < (3 if at_once else 1):
             self._loader.ask(look, lambda loaded: self._apply(loaded) if loaded else None, failed)
 
     def _apply(self, loaded: Loaded, first: bool = False) -> None:
         log = self._log
+        self._is_loaded = True
         log.level = "debug" if self._verbose else next((file.level for file in loaded.files if file.level), "info")
         graces = [self._grace_option, *(file.grace_period for file in loaded.files), _DEFAULT_GRACE]
         self._grace = next(grace for grace in graces if grace is not None)
@@ -159,19 +175,22 @@ class Daemon:
         grace = 0 if is_second else self._grace
         self._log.say("info", "stopping", f"stopping; {len(self.active)} running, with {format_duration(grace)} to end")
         self.site.runner.stop("stopped with the daemon", grace=grace, at_once=is_second)
-        for courier in self.site.couriers:
-            courier.hooks.stop("stopped with the daemon", grace=grace)
         for desk in self.site.books.desks:
             desk.withdraw_requests(Failure("the daemon stopped"))
+        self.site.books.leave_place()
 
     def _wind_up(self) -> None:
         site = self.site
         self._wait_while(lambda: any(run.run.child for run in self.active), NEVER, patient=True)
-        self._wait_while(lambda: bool(site.runner.runs) or self._has_errands(), _LAST_ERRANDS)
+        if site.books.archive.shared:
+            site.books.archive.ask(site.books.sign_off)
+        self._wait_while(
+            lambda: bool(site.runner.runs) or self._has_errands(), _LAST_ERRANDS if self._stops < 2 else 0.5
+        )
         if site.runner.runs or any(desk.busy for desk in site.books.desks):
             self._log.say("error", "store_failed", "stopped while a store or the spool had yet to answer")
         for courier in site.couriers:
-            courier.deliveries.stop("stopped with the daemon", grace=0)
+            courier.stop("stopped with the daemon", grace=0 if self._stops > 1 else 1)
         self._wait_while(lambda: bool(site.supervisor.children), NEVER, patient=True)
         site.pipes.abandon_strays()
         for desk in site.books.desks:

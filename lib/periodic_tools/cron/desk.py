@@ -12,9 +12,12 @@ the timetable and the daemon's own count already keep it from running twice here
 from __future__ import annotations
 
 import time
+from collections import deque
+from functools import partial
 
 from periodic_tools.core.calendar.timetable import LATEST_START
 from periodic_tools.core.errors import Failure
+from periodic_tools.core.store.holders import describe
 from periodic_tools.core.system.loop import ignore
 from periodic_tools.core.system.threads import Clerk, start_thread
 
@@ -55,6 +58,7 @@ class Request:
         self.on_loss = on_loss  # of its locks
         self.locks: list[Lock] = []
         self.locked_out = False
+        self.holders = ""
         self.store: Store | None = None  # the session that has its locks
         self.made = time.monotonic()
         self.reported = False
@@ -82,6 +86,7 @@ class Desk:
         self._waiting: list[Request] = []
         self._asking: list[Request] = []
         self._holding: set[Request] = set()
+        self._unsettled: deque[tuple[Claim, str]] = deque()
         self._scheduled = False
         self._last_complaint = ""
 
@@ -131,6 +136,21 @@ class Desk:
         else:
             self._send_in(0)
 
+    def settle(self, claim: Claim, ending: str) -> None:
+        self._unsettled.append((claim, ending))
+        self.ask(self.settle_claims)
+
+    def settle_claims(self, store: Store) -> None:
+        """On the thread. A run that an outage cut short must be settled later, or it would count as served."""
+        while self._unsettled:
+            claim, ending = self._unsettled.popleft()
+            try:
+                store.settle(claim, ending)
+            except Failure:
+                if store.lost:
+                    self._unsettled.appendleft((claim, ending))
+                raise
+
     def release(self, request: Request) -> None:
         """After whatever has been asked so far."""
         self._holding.discard(request)
@@ -163,18 +183,27 @@ class Desk:
 
     def _claim_and_lock(self, store: Store) -> Store:
         """On the thread."""
-        self.before_claims(store)
-        claims = [request.claim for request in self._asking if request.claim]
-        if claims:
-            store.claim(claims)
-        winners = [request for request in self._asking if request.won]
-        names = [name for request in winners for name in request.lock_names]
-        locks = iter(store.try_locks(names) if names else [])
-        for request in winners:
-            taken = [next(locks) for _ in request.lock_names]
-            request.locks = [lock for lock in taken if lock]
-            request.locked_out = not all(taken)
+        if self.shared:
+            self.settle_claims(store)
+            self.before_claims(store)
+            _claim(store, self._asking)
+            _lock(store, self._asking)
+            return store
+        self._bear(lambda: self.before_claims(store))
+        for request in self._asking:
+            if not self._bear(partial(_claim, store, [request])):
+                request.must_win = False
+            self._bear(partial(_lock, store, [request]))
         return store
+
+    def _bear(self, step: Callable[[], object]) -> bool:
+        """For a step with this host's own store. Its failure must cost no other step, and no other job."""
+        try:
+            step()
+        except Failure as failure:
+            self._loop.post(partial(self.complain, failure))
+            return False
+        return True
 
     def _answered(self, store: Store) -> None:
         if store.lost:
@@ -189,13 +218,6 @@ class Desk:
 
     def _failed(self, failure: Failure) -> None:
         requests = self._take_asking()
-        if not self.shared:
-            self.complain(failure)
-            for request in requests:
-                request.must_win = False
-                request.on_answer(None)
-            self._send()
-            return
         requests += self._waiting
         newest = {request.job: request for request in requests if request.claim}
         self._waiting = []
@@ -226,6 +248,24 @@ class Desk:
         """At once, and not behind a reconnect, or its guard would end the host's own jobs too."""
         if store.lost and not any(request.store is store for request in self._holding):
             start_thread(store.close)
+
+
+def _claim(store: Store, requests: list[Request]) -> None:
+    claims = [request.claim for request in requests if request.claim]
+    if claims:
+        store.claim(claims)
+
+
+def _lock(store: Store, requests: list[Request]) -> None:
+    winners = [request for request in requests if request.won]
+    names = [name for request in winners for name in request.lock_names]
+    locks = iter(store.try_locks(names) if names else [])
+    for request in winners:
+        taken = [next(locks) for _ in request.lock_names]
+        request.locks = [lock for lock in taken if lock]
+        request.locked_out = not all(taken)
+        if request.locked_out and not store.remote:  # it may be a killed run's daemon, which someone must end
+            request.holders = describe(store.holders(request.lock_names[0]))
 
 
 def _release(request: Request) -> None:

@@ -81,12 +81,19 @@ class Planner:
             del self._departed[name]
         return names
 
-    def resume(self, job: Job, progress: Progress | None, listed: ListedJob | None, now: float) -> None:
-        """Take up where an earlier daemon left off."""
-        is_unchanged = listed and (listed.schedule, listed.zone) == (job.schedule, zone_name(job))
-        owed = listed.next if listed and is_unchanged else None
-        if progress and (job.catch_up or (owed and owed <= progress.served)):
-            owed = job.times.next_after(progress.served, owed if owed and owed <= progress.served else None)
+    def resume(self, job: Job, progress: Progress | None, listed: ListedJob | None, last_next: float | None) -> None:
+        """Take up where an earlier daemon left off. `last_next` is the next time that the job's history gives."""
+        now = time.time()
+        served = progress.served if progress else 0
+        if listed is None:
+            owed = job.times.next_after(served) if progress and job.catch_up else None
+        elif listed.next is None:  # it was disabled, or had finished
+            owed = None
+        elif (listed.schedule, listed.zone) == (job.schedule, zone_name(job)):
+            owed = listed.next if listed.next > served else job.times.next_after(served, listed.next)
+        else:  # a new schedule owes nothing for the past, unless the old one did
+            old_next = max(listed.next, last_next or 0)
+            owed = old_next if served < old_next <= now else None
         if owed and (owed + job.offset <= now or (_is_relative(job) and owed < (self.next_time(job.name) or 0))):
             self._plan(job, now, owed)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+from functools import partial
 
 from periodic_tools.core.errors import Failure
 from periodic_tools.core.history.entries import HOST, RUNNING, History, as_dead
@@ -14,12 +15,17 @@ from periodic_tools.cron.planner import zone_name
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable, Sequence
+    from typing import TypeVar
+
     from periodic_tools.core.history.entries import Entry, Totals
     from periodic_tools.core.store.base import Store
     from periodic_tools.core.store.progress import Progress
     from periodic_tools.cron.job import Job
     from periodic_tools.cron.planner import Planner
     from periodic_tools.cron.site import Site
+
+    Value = TypeVar("Value")
 
 _RETRY = 1
 _JOBS_AT_ONCE = 500  # so that thousands of histories are never in memory together
@@ -34,6 +40,7 @@ class _Past:
         self.listed = listed
         self.totals: Totals | None = None
         self.last_success: float | None = None
+        self.last_next: float | None = None
         self.died: Entry | None = None
 
 
@@ -90,22 +97,35 @@ class Recall:
 
     def _read(self, archive: Store, jobs: list[Job]) -> list[_Past]:
         """On the archive's thread."""
-        self._books.read_pauses(archive)
+        if self._books.archive.shared:
+            self._books.keep_in_touch(archive)
         listed = (catalog.read_catalogs(archive) or {}) if self._is_first else {}
         pasts = []
         for start in range(0, len(jobs), _JOBS_AT_ONCE):
             some = jobs[start : start + _JOBS_AT_ONCE]
-            notes = archive.notes([f"{catalog.HISTORY}/{job.name}" for job in some])
+            notes = self._each_or_none(archive.notes, [f"{catalog.HISTORY}/{job.name}" for job in some])
             for job, progress, note in zip(some, self._progress(archive, some), notes, strict=True):
                 pasts.append(_Past(job, progress, listed.get(job.name)))
                 if note and job.name not in self._counted:
                     self._read_history(archive, pasts[-1], History(note))
         return pasts
 
-    def _progress(self, archive: Store, jobs: list[Job]) -> list[Progress | None]:
+    def _each_or_none(self, read: Callable[[list[str]], Sequence[Value]], names: list[str]) -> Sequence[Value | None]:
+        """One job's unreadable file must not cost the others their past."""
+        try:
+            return read(names)
+        except Failure as failure:
+            if self._books.archive.shared:
+                raise
+            if len(names) == 1:
+                self._site.loop.post(partial(self._books.own.complain, failure))
+                return [None]
+        return [self._each_or_none(read, [name])[0] for name in names]
+
+    def _progress(self, archive: Store, jobs: list[Job]) -> Sequence[Progress | None]:
         """A shared store takes on what this host's --state knows of a job that it has no progress for."""
         names = [job.name for job in jobs]
-        own = self._books.own_store.progress(names)
+        own = self._each_or_none(self._books.own_store.progress, names)
         if not self._books.archive.shared:
             return own
         for job, progress in zip(jobs, own, strict=True):
@@ -118,6 +138,8 @@ class Recall:
 
     def _read_history(self, archive: Store, past: _Past, history: History) -> None:
         past.totals = history.totals(before=self._began)
+        newest = history.last()
+        past.last_next = newest.next if newest else None
         success = history.last(OK)
         past.last_success = success.start + success.duration if success else None
         last = history.last_run()
@@ -150,7 +172,7 @@ class Recall:
     def _take_up(self, past: _Past) -> None:
         job = self._planner.jobs[past.job.name]
         self._counted.add(job.name)
-        self._listings.pop(job.name, None)
+        is_new = self._listings.pop(job.name, None) is None  # or else a reload has changed its schedule
         if past.totals:
             tally = self._site.tallies[job.name]
             tally.add_totals(past.totals)
@@ -158,8 +180,11 @@ class Recall:
         if past.died:
             self._site.log.say("error", "failed", f"failed: {past.died.reason}", job.name)
             self._site.conclude(job, past.died)
+            self._books.keep_output(job, b"[its output was lost with pp_cron]\n", [catalog.OUTPUT, catalog.FAILURE])
             self._site.alert(job, past.died, new_run_id(), Tail(1))
-        self._planner.resume(job, past.progress, past.listed, time.time())
+        desk = self._books.desk_of(job)
+        if is_new and (desk.shared or self._books.has_state):  # a store in memory knows nothing of earlier runs
+            self._planner.resume(job, past.progress, past.listed, past.last_next)
         if job.repeat and past.progress:
             self._planner.note_runs(job, max(past.progress.runs, self._site.tallies[job.name].begun))
 
@@ -173,5 +198,5 @@ class Recall:
                 listings[name].next = earlier.next
         self._listings = listings
         self._books.archive.ask(
-            lambda store: catalog.write_catalog(store, self._books.daemon_id, list(listings.values()))
+            lambda store: catalog.write_catalog(store, self._books.catalog_id, list(listings.values()))
         )

@@ -84,15 +84,16 @@ class CronRun(Owner):
         earlier_runs = max(self._tally.begun, occasion.claim.earlier_runs) if occasion.claim else 0
         if not self._request.won or (counts and earlier_runs >= job.repeat):
             self._is_news = False
-            if counts:
-                self._planner.note_runs(job, earlier_runs + 1)
+            if counts:  # another host's run for this time is not among the earlier ones
+                self._planner.note_runs(job, earlier_runs + 1 if self._desk.shared else earlier_runs)
             return Result(SKIPPED)
         if job.name in self._site.books.paused and not occasion.by_hand:
             return Result(SKIPPED, None, "skipped, since it is paused")
         if occasion.missed:
             return Result(MISSED, None, occasion.missed)
         if self._was_active or self._request.locked_out or (self._tally.active and not job.allow_overlap):
-            return Result(SKIPPED, BUSY, "skipped, since its previous run is still going")
+            holders = f": {self._request.holders}" if self._request.holders else ""
+            return Result(SKIPPED, BUSY, f"skipped, since its previous run is still going{holders}")
         if counts:
             self._tally.begun = earlier_runs + 1
             self._planner.note_runs(job, earlier_runs + 1)
@@ -139,7 +140,7 @@ class CronRun(Owner):
         self._entry.next = self._planner.next_time(job.name)
         site.books.add_history(job, copy.copy(self._entry))
         self.followers.started()
-        if job.alerts.ping:
+        if job.alerts.ping and not job.rules.later_status:  # a start with no end would be an alarm
             site.courier.ping(job.name, job.alerts.ping, None, self._id)
 
     def retrying(self, result: Result, delay: float) -> None:
@@ -160,7 +161,7 @@ class CronRun(Owner):
             claim = request.claim
             cut_short = result.outcome == UNFINISHED or (self in self._active and not result.attempts)
             ending = CUT_SHORT if cut_short else RAN if result.attempts and result.outcome != LATER else PASSED
-            self._desk.ask(lambda store: store.settle(claim, ending))
+            self._desk.settle(claim, ending)
             if claim.counted and ending != RAN and self in self._active:
                 self._tally.begun -= 1
                 self._planner.note_runs(self.job, self._tally.begun)
@@ -234,7 +235,7 @@ class CronRun(Owner):
         site = self._site
         job = self.job
         key = "on_failure" if result.alarming else "on_success"
-        if not getattr(job, key) or site.runner.closed:
+        if not getattr(job, key):
             return
         try:
             spec = site.specs.hook(job, key, self._occasion.scheduled, result.alarm_status)

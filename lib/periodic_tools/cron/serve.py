@@ -24,7 +24,6 @@ def serve(sources: Sources, loaded: Loaded, options: Arguments) -> int:
     loop = Loop()
     log = DaemonLog(loop, options["--json"], options["--passthrough-logs"])
     books = Books(loop, log, sources.paths, options["--state"], store_url(options["--store"]))
-    books.take_place()
     site = Site(loop, log, books, Specs(), options["--output"])
     daemon = Daemon(sources, site, grace, options["--verbose"])
     service = Service(daemon)

@@ -44,6 +44,10 @@ _DELIVERIES_AT_ONCE = 16
 _REMINDER = 86400
 
 
+def _is_change(alarming: bool, told_at: float) -> bool:
+    return abs(time.time() - told_at) >= _REMINDER if alarming else bool(told_at)
+
+
 class AlarmNote:
     """For alert_on=change: the note that says when a failure was last told. It is empty while all is well."""
 
@@ -57,7 +61,7 @@ class AlarmNote:
         """Whether this is the first failure, a day's reminder or the recovery. If so, it counts as told."""
         text = self._store().notes([self._name])[0].strip()
         told = int(text) if text.isdigit() else 0
-        change = abs(time.time() - told) >= _REMINDER if alarming else bool(told)
+        change = _is_change(alarming, told)
         if change:
             self._store().replace_note(self._name, b"%d\n" % time.time() if alarming else b"")
         return change
@@ -141,6 +145,7 @@ class Courier:
         self._complain = complain
         self._lanes: dict[LaneName, deque[_Errand]] = {}  # the first in each is with its runner
         self._undecided = 0
+        self._told_at: dict[str, float] = {}  # what the notes say, for when their store is away
 
     @property
     def busy(self) -> bool:
@@ -168,16 +173,21 @@ class Courier:
         def decided(tell: bool) -> None:
             self._undecided -= 1
             if tell:
+                self._told_at[sender] = time.time() if news.alarming else 0
                 self._tell(sender, settings, news, undo)
 
+        def decide_from_memory(failure: Failure) -> None:
+            decided(_is_change(news.alarming, self._told_at.get(sender, 0)))
+
         def undo() -> None:
+            self._told_at[sender] = 0 if news.alarming else 1
             note.clerk.ask(lambda: note.undo(news.alarming), ignore, ignore)
 
         if not settings.has_channel:
             return
         if settings.alert_on == "change":
             self._undecided += 1
-            note.clerk.ask(lambda: note.is_change(news.alarming), decided, lambda failure: decided(news.alarming))
+            note.clerk.ask(lambda: note.is_change(news.alarming), decided, decide_from_memory)
         elif news.alarming or (settings.alert_on == "always" and not news.routine):
             self._tell(sender, settings, news, ignore)
 

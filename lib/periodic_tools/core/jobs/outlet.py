@@ -86,8 +86,8 @@ class Outlet:
         self.progressed()
         try:
             task()
-        except Failure as failure:
-            self.failure = failure
+        except (Failure, MemoryError) as error:
+            self.failure = error if isinstance(error, Failure) else Failure("cannot write the output: out of memory")
             self._loop.post(self._answer_waiters)
             return  # never completed, so no waiter takes it for written
         finally:

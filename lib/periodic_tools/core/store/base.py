@@ -20,6 +20,8 @@ from __future__ import annotations
 import time
 from abc import ABC, abstractmethod
 
+from periodic_tools.core.errors import Failure
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Sequence
@@ -77,7 +79,16 @@ class Store(ABC):
         """
 
     def try_locks(self, names: list[str]) -> list[Lock | None]:
-        return [self.lock(name) for name in names]
+        """After a Failure, none of them is held."""
+        locks: list[Lock | None] = []
+        try:
+            for name in names:
+                locks.append(self.lock(name))
+        except Failure:
+            for lock in filter(None, locks):
+                lock.release()
+            raise
+        return locks
 
     @abstractmethod
     def holders(self, name: str) -> list[Holder] | None:

@@ -1,8 +1,8 @@
 """Claims and progress for a daemon that has its jobs to itself.
 
-An ordinary job's time is served as soon as it is claimed, so no crash repeats it. A catch_up
-job's time is served only once its run is settled, so that a crash does. Until then, the claim
-is remembered here.
+An ordinary job's time is served, and its run counted, as soon as it is claimed, so no crash
+repeats it. For a catch_up job both wait until its run is settled, so that a crash does. Until
+then, the claim is remembered here.
 """
 
 from __future__ import annotations
@@ -48,16 +48,18 @@ class LocalProgress(ABC):
             if claim.catch_up:
                 self._unsettled.setdefault(claim.job, []).append(claim)
             else:
-                self._write(claim.job, Progress(claim.through, ours.runs), sync=claim.counted)
+                runs = ours.runs + 1 if claim.counted else ours.runs
+                self._write(claim.job, Progress(claim.through, runs), sync=claim.counted)
             claim.won = True
 
     def settle(self, claim: Claim, ending: str) -> None:
         serves = claim.catch_up and ending != CUT_SHORT
-        counts = claim.counted and ending == RAN
+        is_counted = claim.counted and claim.won and not claim.catch_up
+        correction = int(claim.counted and ending == RAN) - int(is_counted)
         with self._changing:
-            if serves or counts:
+            if serves or correction:
                 ours = self._valid(claim.job)
-                runs = ours.runs + 1 if counts else ours.runs
+                runs = max(0, ours.runs + correction)
                 self._write(claim.job, Progress(max(ours.served, claim.through), runs), sync=True)
             others = [each for each in self._unsettled.pop(claim.job, ()) if each is not claim]
             if others:
