@@ -21,8 +21,9 @@ test: lint $(TOOLS)/unpacked $(if $(CONDA_PYTHON),$(CONDA)/tested)
 	tests/tools/suites.sh $(CONDA_PYTHON)
 
 torture: .venv/tested $(TOOLS)/unpacked
-	$(BIN)/pytest -q -n 4 --dist worksteal -rP tests/torture
-	HYPOTHESIS_PROFILE=torture $(BIN)/pytest -q -n 2 -m hypothesis tests/unit
+	$(BIN)/pytest -q -n 6 --dist worksteal -rP tests/torture
+	HYPOTHESIS_PROFILE=torture $(BIN)/pytest -q -n 2 -m hypothesis \
+		tests/unit/test_parsers.py tests/unit/test_sched_parts.py tests/unit/test_sched_journal.py
 
 lint: .venv/tested
 	tests/tools/need.sh test

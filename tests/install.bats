@@ -96,7 +96,7 @@ works() {
 	sed -E '/PERIODIC_(STORE|LOGDIR|TIMEDIR|LOCKFILE)/d; s/^#([a-zA-Z])/\1/' "$PROJECT/periodic.conf.example" >conf
 	mkdir weekly.d monthly.d
 	part daily.d/a.py
-	touch daily.d/10-backup.sh
+	touch daily.d/{10-backup,20-upload,30-rsync}.sh
 	quietly 0 periodic --dry-run conf
 	same "$output" "$T/daily.d/a.py"
 }

@@ -14,9 +14,12 @@ suite() {
 	echo "$1 ended after $SECONDS s"
 }
 
+# Not `bats --jobs`: GNU parallel would leave ALRM ignored in every test.
 # The largest files go first, so that none is left to run alone at the end.
-# shellcheck disable=SC2046
-suite bats bats --jobs "$jobs" --no-parallelize-within-files --print-output-on-failure $(ls -S tests/*.bats) &
+mkdir "$logs/tests"
+# shellcheck disable=SC2016
+suite bats xargs -a <(ls -S tests/*.bats) -n 1 -P "$jobs" \
+	sh -c 'bats --tap --print-output-on-failure "$1" >"$0/$1" 2>&1' "$logs" &
 
 suite pytest SCALE=0.01 pytest -q -n "$jobs" --dist worksteal tests/unit tests/contract tests/torture
 if (($#)); then
@@ -26,6 +29,9 @@ else
 fi
 wait
 
+# One TAP stream out of the files' own.
+awk '/^1\.\.[0-9]+$/ { planned += substr($0, 4); next } /^(not )?ok / { sub(/[0-9]+/, ++number) } { print }
+	END { print "1.." planned }' "$logs"/tests/* >>"$logs/bats"
 cat "$logs"/{bats,pytest,conda-forge}
 echo
 awk '/^ok .* # skip/ { skipped++; next } /^ok / { passed++ } /^not ok / { failed++; print }
