@@ -42,6 +42,10 @@ def printable(text: str) -> str:
     return "".join(c if c.isprintable() else repr(os.fsencode(c))[2:-1] for c in text)
 
 
+def without_passwords(text: str) -> str:
+    return " ".join(map(without_password, text.split(" ")))
+
+
 def without_password(word: str) -> str:
     """For a word that may be a database's URL or connection string."""
     scheme, separator, rest = word.partition("://")
@@ -52,7 +56,7 @@ def without_password(word: str) -> str:
 
 
 def error_line(message: object) -> bytes:
-    return os.fsencode(f"{program}: {printable(' '.join(map(without_password, str(message).split(' '))))}\n")
+    return os.fsencode(f"{program}: {printable(without_passwords(str(message)))}\n")
 
 
 def write_all(fd: int, data: bytes | bytearray | memoryview) -> None:
@@ -64,11 +68,6 @@ def write_all(fd: int, data: bytes | bytearray | memoryview) -> None:
             import select
 
             select.select([], [fd], [])
-
-
-def copy_range(source: int, start: int, end: int, target: int) -> None:
-    for offset in range(start, end, 1 << 20):
-        write_all(target, os.pread(source, min(1 << 20, end - offset), offset))
 
 
 def tell(data: bytes) -> None:

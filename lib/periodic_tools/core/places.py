@@ -114,7 +114,8 @@ class Place:
             try:  # most names are plain folders, which need no check
                 fd = os.open(name, _FOLDER | os.O_NOFOLLOW, dir_fd=self.folder)
             except OSError:
-                fd = self._reach_folder(name, folder_mode if folder_mode is None or depth == len(folders) else 0o777)
+                is_made_on_the_way = folder_mode is not None and depth < len(folders)
+                fd = self._reach_folder(name, 0o777 if is_made_on_the_way else folder_mode)
             if self.folder is not None:
                 os.close(self.folder)
             self.folder = fd

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from periodic_tools.core import errors
 from periodic_tools.core.cli import emit
-from periodic_tools.core.errors import Failure, printable, without_password
+from periodic_tools.core.errors import Failure, printable, without_passwords
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -33,7 +33,7 @@ def or_unknown(check: Callable[[], int]) -> int:
     try:
         return check()
     except (Failure, OSError, ImportError, MemoryError) as error:
-        return _say("UNKNOWN", " ".join(map(without_password, str(error).split(" "))), UNKNOWN)
+        return _say("UNKNOWN", without_passwords(str(error)), UNKNOWN)
 
 
 def _say(word: str, text: str, status: int) -> int:

@@ -191,7 +191,7 @@ class History:
             id = line.rpartition("\t")[2] if line.count("\t") > 8 else ""
             if self._kinds[position] != ">":
                 concluded.add(id)
-            elif id in concluded if id else self._kinds[position + 1 : position + 2] in ("+", "x"):
+            elif (id and id in concluded) or (not id and self._kinds.startswith(("+", "x"), position + 1)):
                 continue
             if entry := parse_entry(line):
                 yield entry
@@ -237,7 +237,11 @@ class History:
         skips = 0
         wanted = {"success", "failure"}
         for entry in self.newest_first():
-            sort = "success" if entry.outcome in (OK, MARKED) else "failure" if entry.alarming and entry.has_run else ""
+            sort = ""
+            if entry.outcome in (OK, MARKED):
+                sort = "success"
+            elif entry.alarming and entry.has_run:
+                sort = "failure"
             skips += entry.outcome == SKIPPED
             is_surplus_skip = entry.outcome == SKIPPED and skips > min(_MOST_SKIPS, kept - 1)
             if entry.outcome == RUNNING and not overlaps and any(each.has_run for each in entries):

@@ -35,7 +35,7 @@ class Launcher:
                 on_exit,
                 program=spec.program,
                 placement=spec.placement,
-                tag_file=spec.tag_file,
+                grace=spec.rules.grace,
             )
         finally:
             if spec.stdin is not None:

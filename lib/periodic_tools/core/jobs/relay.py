@@ -70,8 +70,10 @@ class Relay(Destination):
             self._send_waiting(stream)
 
     def end_attempt(self, result: Result) -> None:
+        if self.has_turn:
+            return
         try:
-            for held in self._waiting.values() if not self.has_turn else ():
+            for held in self._waiting.values():
                 held.park()
         except Failure as failure:
             self._fail(failure)

@@ -52,7 +52,7 @@ if TYPE_CHECKING:
     from periodic_tools.core.jobs.capture import Destination, Pipes
     from periodic_tools.core.jobs.outlet import OnWritten
     from periodic_tools.core.jobs.spec import JobSpec
-    from periodic_tools.core.system.loop import Callback, Timer
+    from periodic_tools.core.system.loop import Timer
     from periodic_tools.core.system.supervisor import Child, Supervisor
 
 WAITING = "waiting"
@@ -117,14 +117,10 @@ class Runner:
         slots: int = UNLIMITED,
         *,
         launcher: Launcher | None = None,
-        on_room: Callback = ignore,
         on_hold: Callable[[bool], object] = ignore,
         gap: float = 0,
     ) -> None:
-        """`on_room` may submit more: a slot is free, and no job waits for it. `on_hold` is as in Capture.
-
-        `gap` is the least time between two starts.
-        """
+        """`on_hold` is as in Capture. `gap` is the least time between two starts."""
         self.supervisor = supervisor
         self.loop = supervisor.loop
         self.pipes = pipes
@@ -137,7 +133,6 @@ class Runner:
         self.runs: dict[Run, None] = {}  # all that are not DONE, in the order of their submission
         self.line: deque[Run] = deque()
         self.taken = 0
-        self._on_room = on_room
         self._gap = gap
         self._free_numbers: list[int] = []
         self._is_woken = False
@@ -222,10 +217,8 @@ class Runner:
         self.wake()
 
     def dispatch(self) -> None:
-        """`wake`, but at once. We count as woken meanwhile, so its next round sees what it submits or frees."""
+        """`wake`, but at once. We count as woken meanwhile, so its next round sees the slots that it frees."""
         for _ in range(_STARTS_PER_TURN):
-            if not self.line and self.room:
-                self._on_room()
             if not self.line or self.paused or self._resting or self.taken + self.withheld >= self.slots:
                 self._is_woken = False
                 return

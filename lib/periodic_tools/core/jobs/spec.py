@@ -55,7 +55,7 @@ class Rules:
 
 
 class JobSpec:
-    __slots__ = ("argv", "environment", "name", "placement", "program", "rules", "stdin", "tag_file", "variables")
+    __slots__ = ("argv", "environment", "name", "placement", "program", "rules", "stdin", "variables")
 
     def __init__(
         self,
@@ -68,7 +68,6 @@ class JobSpec:
         program: str | None = None,
         placement: Placement | None = None,
         stdin: bytes | None = None,
-        tag_file: bool = True,
     ) -> None:
         self.name = name
         self.argv = argv
@@ -78,7 +77,6 @@ class JobSpec:
         self.program = program  # None: seek argv[0] on the job's PATH
         self.placement = placement
         self.stdin = stdin  # None: /dev/null
-        self.tag_file = tag_file  # whether it inherits a descriptor that shows its tag; see system/tree.py
 
 
 def _statuses(text: str, called: str) -> frozenset[int]:

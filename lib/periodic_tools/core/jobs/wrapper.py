@@ -96,7 +96,8 @@ class Wrapper:
         if spec.variables or spec.rules.timeout or not self._lock_fds:
             environment[TAGS] = tags
         tag_fd = open_tag_file(tags)
-        self._tree.rooted_at(spawn(spec.argv, environment, {fd: fd for fd in (*self._lock_fds, tag_fd)}))
+        fds = {fd: fd for fd in (*self._lock_fds, tag_fd)}
+        self._tree.rooted_at(spawn(spec.argv, environment, fds, program=spec.program, placement=spec.placement))
         os.close(tag_fd)
 
     def _next_event(self) -> bool:

@@ -159,7 +159,8 @@ def _press(tree: Tree, ending: _Ending, now: float) -> bool:
         numbers += [signal.SIGTERM, signal.SIGCONT]
     if now >= ending.kill_at:
         numbers.append(signal.SIGKILL)
-    for member in signal_members(tree, numbers) if numbers else []:
+    refused = signal_members(tree, numbers) if numbers else []
+    for member in refused:
         if member.pid not in ending.foreign:
             ending.foreign.add(member.pid)
             warn(f"cannot end pid {member.pid} ({procfs.command_line(member.pid)}): Operation not permitted")

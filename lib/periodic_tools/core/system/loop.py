@@ -66,9 +66,9 @@ class Loop:
         os.close(self._wake_reader)
         os.close(self._wake_writer)
 
-    def watch(self, fd: int, callback: Callback, writable: bool = False) -> None:
+    def watch(self, fd: int, callback: Callback) -> None:
         self._watched[fd] = callback
-        self._poll.register(fd, select.POLLOUT if writable else select.POLLIN)
+        self._poll.register(fd, select.POLLIN)
 
     def unwatch(self, fd: int) -> None:
         if self._watched.pop(fd, None):

@@ -82,8 +82,9 @@ def find_members(trees: list[Tree]) -> None:
 
 def signal_members(tree: Tree, numbers: list[int]) -> list[procfs.Process]:
     """Signal what the last look found. Returns the members that we may not signal."""
-    for number in numbers if tree.hidden else []:
-        _try_kill(tree.hidden, number)
+    if tree.hidden:
+        for number in numbers:
+            _try_kill(tree.hidden, number)
     return [member for member in tree.known if not _signal_member(member, numbers)]
 
 
@@ -147,7 +148,9 @@ def _signal_member(member: procfs.Process, numbers: list[int]) -> bool:
         folder = os.open(f"/proc/{member.pid}", os.O_RDONLY | os.O_DIRECTORY)
         try:
             same = procfs.process(member.pid)
-            for number in numbers if same and same.start == member.start else []:
+            if not same or same.start != member.start:
+                return True
+            for number in numbers:
                 if signal_through(folder, number):
                     continue
                 if procfs.own_pid() != os.getpid():  # /proc's pids are not those of kill(2)

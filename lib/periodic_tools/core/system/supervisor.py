@@ -26,10 +26,11 @@ if TYPE_CHECKING:
 
 
 class Child:
-    __slots__ = ("code", "ending", "group", "on_exit", "tree")
+    __slots__ = ("code", "ending", "grace", "group", "on_exit", "tree")
 
-    def __init__(self, tree: Tree, group: int, on_exit: OnExit) -> None:
+    def __init__(self, tree: Tree, group: int, on_exit: OnExit, grace: float = GRACE) -> None:
         self.tree = tree
+        self.grace = grace  # between TERM and KILL, unless whoever ends it says otherwise
         self.group = group  # the process group that Ctrl-Z stops; 0 if it shares ours
         self.on_exit = on_exit
         self.code: int | None = None  # set once its own process has exited
@@ -54,28 +55,26 @@ class Supervisor:
         *,
         program: str | None = None,
         placement: Placement | None = None,
-        tag_file: bool = True,
+        grace: float = GRACE,
     ) -> Child:
         """It adds the tag to `environment`, and to `fds` the tag's file and /dev/null for a missing stdin."""
         tree = Tree()
         environment[TAGS] = tree.tags(environment)
         fds.setdefault(0, self.null)
-        tag_fd = open_tag_file(environment[TAGS]) if tag_file else None
+        tag_fd = open_tag_file(environment[TAGS])
+        fds[tag_fd] = tag_fd
         try:
-            if tag_fd is not None:
-                fds[tag_fd] = tag_fd
             pid = spawn(argv, environment, fds, session=True, program=program, placement=placement)
         finally:
-            if tag_fd is not None:
-                os.close(tag_fd)
+            os.close(tag_fd)
         tree.rooted_at(pid)
-        child = self.adopt(tree, pid, on_exit)
+        child = self.adopt(tree, pid, on_exit, grace)
         self.loop.on_exit(pid, lambda code: self.exited(child, code))
         return child
 
-    def adopt(self, tree: Tree, group: int, on_exit: OnExit) -> Child:
+    def adopt(self, tree: Tree, group: int, on_exit: OnExit, grace: float = GRACE) -> Child:
         """Look after a job that a shell forked. The caller reports its end with `exited`."""
-        child = Child(tree, group, on_exit)
+        child = Child(tree, group, on_exit, grace)
         self.children.add(child)
         return child
 
@@ -88,10 +87,10 @@ class Supervisor:
         else:
             self._finish(child, code)
 
-    def end(self, child: Child, grace: float = GRACE) -> None:
+    def end(self, child: Child, grace: float | None = None) -> None:
         if child in self.children:
             child.ending = True
-            self.killer.end(child.tree, grace, lambda: self._gone(child))
+            self.killer.end(child.tree, child.grace if grace is None else grace, lambda: self._gone(child))
 
     def drain(self, grace: float = GRACE) -> None:
         """Never return with a child alive: the last resort on the way out of an error."""
