@@ -264,7 +264,7 @@ def _lock(store: Store, requests: list[Request]) -> None:
         taken = [next(locks) for _ in request.lock_names]
         request.locks = [lock for lock in taken if lock]
         request.locked_out = not all(taken)
-        if request.locked_out and not store.remote:  # it may be a killed run's daemon, which someone must end
+        if request.locked_out and not store.shared:  # it may be a killed run's daemon, which someone must end
             request.holders = describe(store.holders(request.lock_names[0]))
 
 

@@ -63,7 +63,7 @@ def _ask_store(store: Store, request: dict[str, Any], state: str | None) -> dict
     from periodic_tools.cron.catalog import set_paused
     from periodic_tools.cron.inquiry import stored_inquiry
 
-    inquiry = stored_inquiry(store, f"--state {state}" if state and not store.remote else "this store")
+    inquiry = stored_inquiry(store, f"--state {state}" if state and not store.shared else "this store")
     if request["action"] == "status":
         return {
             "pid": None,

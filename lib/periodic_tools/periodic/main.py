@@ -32,7 +32,7 @@ Options:
   --mark-done GLOB  Record matching parts as done, and run nothing.
   -k, --keep-going  Run the later parts after a failure.
   -j, --jobs N      Run up to N parts that share a numeric prefix together.
-  --store URL       Keep locks, markers and history in PostgreSQL.
+  --store URL       Keep locks, markers and history in a database.
   -h, --help        Show this text.
   --version         Show the version.
 

@@ -75,7 +75,7 @@ class Tick:
         else:
             self._run_parts(plan, is_idle)
         metrics_file = self._settings.metrics_file
-        if metrics_file and (plan.to_mark or not is_idle or plan.store.remote or not os.path.exists(metrics_file)):
+        if metrics_file and (plan.to_mark or not is_idle or plan.store.shared or not os.path.exists(metrics_file)):
             from periodic_tools.periodic.metrics import write_metrics
 
             write_metrics(plan)

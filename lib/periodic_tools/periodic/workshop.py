@@ -6,6 +6,7 @@ import os
 
 from periodic_tools.core.errors import Failure
 from periodic_tools.core.jobs.console import BROKEN_PIPE, Console
+from periodic_tools.core.store.clerk import clerk_for
 from periodic_tools.core.system.killer import GRACE, GRACE_AFTER_LOSS
 from periodic_tools.core.system.signals import FATAL_SIGNALS, signal_name
 from periodic_tools.core.system.spawn import without_store
@@ -33,7 +34,7 @@ class Workshop:
         self.log = log
         self.loop = loop
         self.supervisor = Supervisor(loop)
-        self.clerk = Clerk(loop, inline=not (store and store.remote))
+        self.clerk = clerk_for(store, loop) if store else Clerk(loop, inline=True)
         self.console = Console(loop, self._cannot_print)
         self.screen = Screen(log, self.console.stderr.say)
         self.environment = _environment(settings)

@@ -53,7 +53,7 @@ Control:
 Resuming:
   --resume FILE            Record successes in FILE, and skip those already there.
   --every FREQ             A success counts for this day, week, 6h, ... only.
-  --store URL              Keep the record in PostgreSQL, and share the batch.
+  --store URL              Keep the record in a database, and share the batch.
   --done                   List the recorded IDs, and run nothing.
   --forget                 Remove the given IDs from the record, and run nothing.
 

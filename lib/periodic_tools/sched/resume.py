@@ -6,8 +6,12 @@
                              +-> not free yet: deferred, and offered again
 
 One offer is in flight at a time. It looks past as many IDs as other hosts have lately taken,
-so the number of queries does not grow with the number of hosts. A remote store answers on a
-thread. To hide its delay we take a little ahead, and give back what we then do not start.
+so the number of queries does not grow with the number of hosts. A store that may block answers
+on a thread, and to hide its delay we take a little ahead. If other hosts share it, we give back
+what we then do not start.
+
+A journal may limit the IDs that we have at once. Small shares of that limit go to those taken
+ahead and to running commands. The rest is for IDs that wait for a retry, or for their turn to write.
 """
 
 from __future__ import annotations
@@ -41,10 +45,8 @@ _STALE = 0.5  # after this long without a start, we give that back
 _GATHER = 0.03
 _LARGEST_LOOK = 1 << 14
 _MOST_DEFERRED = 100_000
-# In a remote store each ID that we have is a lock, and a server has room for only some thousands.
-_REMOTE_AHEAD = 128
-_REMOTE_IN_COMMANDS = 384
-_REMOTE_IN_ALL = 2000  # with those that wait for a retry, or for their turn to write
+_SHARE_AHEAD = 1 / 16
+_SHARE_IN_COMMANDS = 3 / 16
 
 
 class JournalFeed(Feed):
@@ -64,12 +66,13 @@ class JournalFeed(Feed):
         """A bash worker keeps its slot's carrier for good. A program gets a new one, which no daemon shares."""
         super().__init__(input, tally)
         self._opened = opened
-        self._remote = opened.store.remote
+        self._store = opened.store
+        self._most_taken = opened.journal.most_taken
         self._loop = loop
         self._warn = warn
         self._on_failure = on_failure
         self._clerk = clerk_for(opened.store, loop)
-        gather = _GATHER if self._remote and records_may_wait else 0
+        gather = _GATHER if self._store.may_block and records_may_wait else 0
         self._recorder = Recorder(opened, loop, self._clerk, gather, on_failure)
         self._deferred = Deferred(loop, turns)
         self._unoffered = Backlog()
@@ -111,8 +114,9 @@ class JournalFeed(Feed):
         return group
 
     def learn(self, ids_per_second: float) -> None:
-        if self._remote:
-            self._ahead = min(int(ids_per_second * _AHEAD), 2 * self._ahead + 4, _REMOTE_AHEAD)
+        if self._store.may_block:
+            most_ahead = int(self._most_taken * _SHARE_AHEAD)
+            self._ahead = min(int(ids_per_second * _AHEAD), 2 * self._ahead + 4, most_ahead)
 
     def abandon(self) -> None:
         for group in (*self._deferred.take_all(), *self._unoffered.take_all()):
@@ -120,7 +124,7 @@ class JournalFeed(Feed):
         super().abandon()
 
     def largest_command(self, slots: int) -> int:
-        return max(1, _REMOTE_IN_COMMANDS // slots) if self._remote else super().largest_command(slots)
+        return max(1, int(self._most_taken * _SHARE_IN_COMMANDS) // slots)
 
     def carry(self, ids: list[bytes], slot: int) -> Sequence[int]:
         carrier = self._carriers.get(slot) or self._opened.journal.open_carrier()
@@ -152,7 +156,7 @@ class JournalFeed(Feed):
 
     def _can_offer(self) -> bool:
         has_new = self._unoffered.count or self.input.waiting
-        is_full = self._deferred.count >= _MOST_DEFERRED or (self._remote and self._taken >= _REMOTE_IN_ALL)
+        is_full = self._deferred.count >= _MOST_DEFERRED or self._taken >= self._most_taken
         return bool(self._deferred.due.count or (has_new and not is_full))
 
     def _make_offer(self, most: int) -> None:
@@ -234,7 +238,7 @@ class JournalFeed(Feed):
     def _watch_for_staleness(self) -> None:
         if self._stale_timer:
             self._stale_timer.cancel()
-        if self._remote and self.ready.count:
+        if self._store.shared and self.ready.count:
             self._stale_timer = self._loop.after(_STALE, self._give_back)
 
     def _give_back(self) -> None:
@@ -253,8 +257,8 @@ class JournalFeed(Feed):
         return is_offered or self.ready.holds(id) or self._unoffered.holds(id) or self._deferred.holds(id)
 
     def _never_reached(self, group: Group) -> None:
-        """A remote store may be why we stopped, so it is not asked."""
-        done = set() if self._remote else self._opened.journal.done_among(group.ids)
+        """A store that blocks may be why we stopped, so it is not asked."""
+        done = set() if self._store.may_block else self._opened.journal.done_among(group.ids)
         self._tally.add_skipped([id for id in group.ids if id in done])
         super()._never_reached(group.without(done))
 

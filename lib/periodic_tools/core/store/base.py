@@ -54,7 +54,8 @@ def wait_for_slot(take: Callable[[int], bool], slots: int, deadline: float) -> b
 
 
 class Store(ABC):
-    remote = False  # calls cross a network, so a loop must make them on a thread
+    may_block = False  # a call may wait for a server or another writer, so a loop must make it on a thread
+    shared = False  # other hosts work from it too
 
     @property
     def lost(self) -> str | None:

@@ -7,4 +7,4 @@ from periodic_tools.core.system.threads import Clerk
 
 def clerk_for(store: Store, loop: Loop) -> Clerk:
     """A database may hang, so it is called on a thread. Files are quicker than the thread would be."""
-    return Clerk(loop, inline=not store.remote)
+    return Clerk(loop, inline=not store.may_block)

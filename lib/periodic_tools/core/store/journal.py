@@ -7,6 +7,7 @@ many IDs, and one thread at a time makes them.
 
 from __future__ import annotations
 
+import sys
 from abc import ABC, abstractmethod
 
 TYPE_CHECKING = False
@@ -28,6 +29,8 @@ class Taken:
 
 
 class Journal(ABC):
+    most_taken = sys.maxsize  # how many IDs a caller should have at once, at most
+
     @abstractmethod
     def done_among(self, ids: list[bytes]) -> set[bytes]:
         """Those that have succeeded. It takes nothing."""

@@ -61,6 +61,8 @@ AND name <> (SELECT name FROM periodic_tools WHERE kind = 'job' AND {_OTHER_PERI
 
 
 class PostgresJournal(Journal):
+    most_taken = 2048  # each is a lock
+
     def __init__(self, session: Session, name: str, period: str, read_only: bool) -> None:
         self._session = session
         self._timeless_name = record_key(name, _LONGEST_BATCH_NAME) + b"\0"

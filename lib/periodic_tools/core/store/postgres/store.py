@@ -36,7 +36,8 @@ WHERE kind = 'note' AND name = %(name)s AND substr(value, 1, length(%(old)s)) = 
 
 
 class PostgresStore(Store):
-    remote = True
+    may_block = True
+    shared = True
 
     def __init__(self, url: str) -> None:
         self._session = Session(url)
