@@ -87,15 +87,29 @@ subjects() { words <(grep -oE '^(ok|FAIL)' mail.args); }
 	[ ! -e hooked ]
 }
 
-@test "later sends no alert and no finishing ping" {
+@test "later sends no alert and no ping" {
 	serve monitor
 	fake_mail
 	echo "PERIODIC_PING=http://127.0.0.1:$port PERIODIC_MAILTO=root PERIODIC_LATER_STATUS=75" >>conf
 	part d/a.sh
 	part d/b.sh 'exit 75'
 	quietly 0 periodic conf
-	same "$(pings)" /start
+	[ ! -s monitor ]
 	[ ! -e mail.args ]
+}
+
+@test "a monitor hears of no start while one of its due parts may say later" {
+	serve monitor
+	url=http://127.0.0.1:$port
+	echo "PERIODIC_DIRS=(d e) PERIODIC_PING=$url/run" >conf
+	echo "declare -A PERIODIC_PINGS=([d]=$url/d [e]=$url/e) PERIODIC_LATER_STATUS=([c.sh]=75)" >>conf
+	part d/a.sh
+	part e/b.sh
+	part e/c.sh
+	quietly 0 periodic conf
+	same "$(words <(heard monitor path | sort))" "/d/0 /d/start /e/0 /run/0"
+	quietly 0 periodic --force b.sh conf
+	same "$(words <(heard monitor path | tail -n +5 | sort))" "/e/0 /e/start /run/0 /run/start"
 }
 
 @test "a store, marker folder or log folder that cannot be had is a failure for hooks, mail and ping" {

@@ -102,6 +102,17 @@ ids() { printf '%s\n' "$@" >ids; }
 	is_alive "$(cat daemon.pid)"
 }
 
+@test "what a killed shell job leaves behind gets --grace" {
+	script stubborn "trap '' TERM; $HOLD"
+	for victim in '$BASHPID' '$$'; do
+		rm -f ready
+		began=$(milliseconds)
+		run -123 pp_sched --grace 0.1 -c "./stubborn & until [ -s ready ]; do sleep 0.02; done; kill -KILL $victim; wait" ::: a
+		(($(milliseconds) - began < 4500))
+		no_survivors
+	done
+}
+
 @test "a daemon holds up nothing, and may go on talking" {
 	quietly 0 pp_sched sh -c '(until [ -e go ]; do sleep 0.02; done; echo late; echo later; touch survived) &' <<<a
 	touch go

@@ -210,6 +210,34 @@ backends_of() { answers "SELECT count(*) FROM pg_stat_activity WHERE application
 	eventually backends_of pp_every 0
 }
 
+@test "TERM stops periodic while the database blocks between two parts" {
+	export PERIODIC_STORE=$URL PERIODIC_NAME=n PP_STORE_TIMEOUT=300
+	part d/a.sh 'exit 3'
+	part d/b.sh
+	run -1 periodic d
+	sql "CREATE FUNCTION hang() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN PERFORM pg_sleep(300); RETURN NEW; END';
+		CREATE TRIGGER hang BEFORE INSERT ON periodic_tools FOR EACH ROW
+		WHEN (position('waits for' IN NEW.value) > 0) EXECUTE FUNCTION hang()"
+	start periodic d 2>err
+	eventually answers "SELECT count(*) FROM pg_stat_activity WHERE wait_event = 'PgSleep'" 1
+	kill "$pid"
+	exits 143
+	has "$(cat err)" "stopped by SIGTERM"
+	eventually backends_of periodic 0
+}
+
+@test "TERM stops pp_sched while the database blocks a record" {
+	PP_STORE_TIMEOUT=300 start pp_sched --store "$URL" --resume n sh -c "$HOLD" ::: a 2>err
+	batch=$pid
+	ready
+	block table
+	touch go
+	eventually answers "SELECT count(*) FROM pg_stat_activity WHERE wait_event_type = 'Lock'" 1
+	kill "$batch"
+	exits 84 "$batch"
+	eventually backends_of pp_sched 0
+}
+
 @test "after a standby's promotion the records hold, and only fencing the old primary ends its holders" {
 	quietly 0 pp_every --store "$URL" run day before true
 	standby=$(postgres standby)

@@ -10,6 +10,9 @@
 
 A missed period turns the mail of any but the first of these into a FAIL. Only the start hook
 is waited for before a part. The rest is awaited once the locks are released.
+
+A monitor that hears of a start and of no end raises the alarm. So it hears of no start if one
+of its due parts may say "later".
 """
 
 from __future__ import annotations
@@ -41,7 +44,7 @@ if TYPE_CHECKING:
     from periodic_tools.periodic.parts import Part
     from periodic_tools.periodic.plan import Plan
     from periodic_tools.periodic.tally import Tally
-    from periodic_tools.periodic.workshop import Workshop
+    from periodic_tools.periodic.workshop import PeriodicWorkshop
 
 # The config's functions and variables come on stdin. Bash refuses the read-only ones, which does no harm.
 _HOOK = 'source /proc/self/fd/0 2>/dev/null; exec </dev/null; eval "${}"'
@@ -59,7 +62,7 @@ class _Verdict:
 
 
 class PeriodicAlerts:
-    def __init__(self, workshop: Workshop, plan: Plan | None, tally: Tally) -> None:
+    def __init__(self, workshop: PeriodicWorkshop, plan: Plan | None, tally: Tally) -> None:
         """There is no plan if the tick failed before it had one."""
         self._workshop = workshop
         self._settings = workshop.settings
@@ -71,17 +74,17 @@ class PeriodicAlerts:
         self._run_id = new_run_id()
         self._has_begun = False
         self._after_start_hook: list[Callback] | None = None  # None unless that hook is running
-        self._open_folders: set[Folder] = set()  # their monitors have heard of a start, and of no end
+        self._open_folders: set[Folder] = set()  # they have begun, and their monitors have heard of no end
         self._is_finishing = False
         workshop.on_stop.append(self._stop)
 
     def before_part(self, part: Part, then: Callback) -> None:
         if part.folder in self._settings.pings and part.folder not in self._open_folders:
             self._open_folders.add(part.folder)
-            self._ping(part.folder, None)
+            self._ping_start(part.folder)
         if not self._has_begun:
             self._has_begun = True
-            self._ping(None, None)
+            self._ping_start(None)
             self._after_start_hook = []
             self._hook("PERIODIC_ON_START", _Verdict(0, part_path=part.path), self._start_hook_ended)
         if self._after_start_hook is None:
@@ -142,10 +145,11 @@ class PeriodicAlerts:
         succeeded = {ending.part for ending in self._tally.endings if ending.result.outcome == OK}
         rest = [part for part in plan.parts if part not in succeeded and folder in (None, part.folder)]
         try:
-            return not any(standing.state in ALARMING_STATES for standing in survey(plan, rest))
+            standings = self._workshop.ask(lambda: survey(plan, rest))
         except Failure as failure:
             self._workshop.screen.warn(str(failure))
             return False
+        return not any(standing.state in ALARMING_STATES for standing in standings)
 
     def _announce(self, verdict: _Verdict | None) -> None:
         tally = self._tally
@@ -175,15 +179,27 @@ class PeriodicAlerts:
             raise Failure("there is no store")
         return self._plan.store
 
-    def _ping(self, folder: Folder | None, verdict: _Verdict | None) -> None:
-        """With no verdict, it tells of a start. Each monitor has a lane of its own, so a slow one delays no other."""
-        url = self._settings.pings[folder] if folder else self._settings.alerts.ping
-        sender = folder.entry if folder else _SENDER
-        if url and verdict:
+    def _monitor(self, folder: Folder | None) -> tuple[str, str | None]:
+        """Its sender and its URL. Each monitor has a lane of its own, so a slow one delays no other."""
+        if folder:
+            return folder.entry, self._settings.pings[folder]
+        return _SENDER, self._settings.alerts.ping
+
+    def _ping_start(self, folder: Folder | None) -> None:
+        sender, url = self._monitor(folder)
+        if url and not self._may_be_put_off(folder):
+            self._courier.ping(sender, url, None, self._run_id)
+
+    def _may_be_put_off(self, folder: Folder | None) -> bool:
+        assert self._plan
+        due = [part for part in self._plan.parts if not part.skip and folder in (None, part.folder)]
+        return any(self._settings.rules_for(part.name, part.path).later_status for part in due)
+
+    def _ping(self, folder: Folder | None, verdict: _Verdict) -> None:
+        sender, url = self._monitor(folder)
+        if url:
             output = self._output(verdict.tail) or os.fsencode(verdict.complaint)
             self._courier.ping(sender, url, verdict.status, self._run_id, output)
-        elif url:
-            self._courier.ping(sender, url, None, self._run_id)
 
     def _hook(self, name: str, verdict: _Verdict, then: Callable[[bool], object]) -> None:
         if name not in self._settings.hooks:

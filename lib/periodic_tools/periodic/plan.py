@@ -99,6 +99,11 @@ class Plan:
         for marker in (part.marker, *part.other_markers):
             self.store.forget(marker, part.key)
 
+    def make_redone_due(self) -> None:
+        for part in self.redone:
+            if not part.skip:
+                self.make_due(part)
+
     def _read_markers(self, parts: list[Part], record: bool) -> None:
         self.names.name_parts(parts, record)
         answers = self.store.done_keys([part.marker for part in parts], [part.key for part in parts])

@@ -128,7 +128,9 @@ class PartSequence:
         """A period in which a part failed, or waited for a failure, has had its alarm already."""
         plan = self._plan
         late = [part for part in plan.parts if not part.skip and plan.lacks_previous(part)]
-        notes = plan.store.notes([part.history for part in late])
+        if not late:
+            return
+        notes = self._workshop.ask(lambda: plan.store.notes([part.history for part in late]))
         for part, note in zip(late, notes, strict=True):
             previous_start = plan.periods(part.folder).previous_start
             last = History(note).last(OK, MARKED, SKIPPED, *ALARMING)
@@ -148,4 +150,4 @@ class PartSequence:
     def _add_entry(self, part: Part, outcome: str, scheduled: float, reason: str) -> None:
         entry = Entry(outcome, time.time(), scheduled)
         entry.reason = reason
-        add_entry(self._plan.store, part.history, entry, public=True)
+        self._workshop.ask(lambda: add_entry(self._plan.store, part.history, entry, public=True))

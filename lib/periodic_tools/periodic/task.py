@@ -38,7 +38,7 @@ if TYPE_CHECKING:
     from periodic_tools.periodic.parts import Part
     from periodic_tools.periodic.plan import Plan
     from periodic_tools.periodic.tally import Tally
-    from periodic_tools.periodic.workshop import Workshop
+    from periodic_tools.periodic.workshop import PeriodicWorkshop
 
 _LONGEST_TAIL = 256 << 10
 
@@ -46,7 +46,7 @@ _LONGEST_TAIL = 256 << 10
 class Bench:
     """What all the tasks of a run work with."""
 
-    def __init__(self, workshop: Workshop, plan: Plan, alerts: PeriodicAlerts, tally: Tally) -> None:
+    def __init__(self, workshop: PeriodicWorkshop, plan: Plan, alerts: PeriodicAlerts, tally: Tally) -> None:
         self.workshop = workshop
         self.plan = plan
         self.alerts = alerts

@@ -1,4 +1,15 @@
-"""One call of periodic that may change things: take the run lock, run or mark parts, let go, and tell."""
+"""One call of periodic that may change things: take the run lock, run or mark parts, let go, and tell.
+
+Locks are taken from the outside in, and never waited for: the config's run lock, any other run
+lock, and then each part's own while it runs. They are released in the opposite order. The last
+alerts are awaited only after that, so a slow monitor does not keep the next tick out.
+
+A tick with nothing to run or tell has no workshop, and a signal simply kills it. Once there is
+one, only the loop hears signals, so every call to the store goes through its clerk.
+
+The exit status is the first of these that applies: death by the signal that stopped us; 1 if a
+part failed or the run was cut short; BUSY if someone else had a lock; 0.
+"""
 
 from __future__ import annotations
 
@@ -16,10 +27,10 @@ from periodic_tools.periodic.tally import Tally
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from periodic_tools.core.store.base import Lock, Store
-    from periodic_tools.core.system.loop import Loop
+    from periodic_tools.core.system.loop import Callback, Loop
     from periodic_tools.periodic.alerts import PeriodicAlerts
     from periodic_tools.periodic.settings import PeriodicSettings
-    from periodic_tools.periodic.workshop import Workshop
+    from periodic_tools.periodic.workshop import PeriodicWorkshop
 
 _SUSPICIOUS_AGE = 86400
 _TAIL_LINES = 20
@@ -37,7 +48,7 @@ class Tick:
         self._locks: list[Lock] = []
         self._store: Store | None = None
         self._plan: Plan | None = None
-        self._crew: tuple[Workshop, PeriodicAlerts] | None = None  # most ticks need none
+        self._crew: tuple[PeriodicWorkshop, PeriodicAlerts] | None = None  # most ticks need none
 
     def run(self) -> int:
         """Returns periodic's exit status."""
@@ -49,12 +60,22 @@ class Tick:
                     raise
                 self._note_trouble(error)
             finally:
-                for lock in reversed(self._locks):
-                    lock.release()
+                self._use_store(self._release_locks)
             return self._conclude()
         finally:
             if self._store:
                 self._store.close()
+
+    def _use_store(self, task: Callback) -> None:
+        if self._crew:
+            workshop, _ = self._crew
+            workshop.ask(task)
+        else:
+            task()
+
+    def _release_locks(self) -> None:
+        for lock in reversed(self._locks):
+            lock.release()
 
     def _work(self) -> None:
         self._store = open_store(self._settings.store)
@@ -78,7 +99,7 @@ class Tick:
         if metrics_file and (plan.to_mark or not is_idle or plan.store.shared or not os.path.exists(metrics_file)):
             from periodic_tools.periodic.metrics import write_metrics
 
-            write_metrics(plan)
+            self._use_store(lambda: write_metrics(plan))
 
     def _run_parts(self, plan: Plan, is_idle: bool) -> None:
         self._log.open()
@@ -93,9 +114,8 @@ class Tick:
             from periodic_tools.periodic.task import Bench
 
             workshop, alerts = self._call_crew()
-            for part in plan.redone:
-                if not part.skip:
-                    plan.make_due(part)
+            if plan.redone:
+                workshop.ask(plan.make_redone_due)
             PartSequence(Bench(workshop, plan, alerts, self._tally)).run()
             while workshop.clerk.unanswered:  # the parts' locks go before the run's
                 self._loop.wait()
@@ -139,12 +159,12 @@ class Tick:
         except Failure:  # the first trouble is the one to tell
             pass
 
-    def _call_crew(self) -> tuple[Workshop, PeriodicAlerts]:
+    def _call_crew(self) -> tuple[PeriodicWorkshop, PeriodicAlerts]:
         if not self._crew:
             from periodic_tools.periodic.alerts import PeriodicAlerts
-            from periodic_tools.periodic.workshop import Workshop
+            from periodic_tools.periodic.workshop import PeriodicWorkshop
 
-            workshop = Workshop(self._settings, self._store, self._log, self._loop)
+            workshop = PeriodicWorkshop(self._settings, self._store, self._log, self._loop)
             self._crew = (workshop, PeriodicAlerts(workshop, self._plan, self._tally))
         return self._crew
 
@@ -159,7 +179,7 @@ class Tick:
             self._show_outcome(workshop, was_cut_short)
             alerts.finish()
         finally:
-            workshop.close()
+            workshop.drain()
         try:
             self._log.close()
         except Failure:  # only a complaint about an alert is lost, and stderr has that too
@@ -170,7 +190,7 @@ class Tick:
             return 1
         return BUSY if tally.is_busy else 0
 
-    def _show_outcome(self, workshop: Workshop, trouble: Failure | None) -> None:
+    def _show_outcome(self, workshop: PeriodicWorkshop, trouble: Failure | None) -> None:
         from periodic_tools.core.jobs.result import LATER, OK
         from periodic_tools.core.jobs.tail import last_lines
 

@@ -1,22 +1,21 @@
-"""What the parts and the alerts of one run share: processes, output, a thread for the store, and the signals."""
+"""periodic's workshop: what the parts and the alerts of one run share, and why the run was stopped."""
 
 from __future__ import annotations
 
 import os
 
 from periodic_tools.core.errors import Failure
-from periodic_tools.core.jobs.console import BROKEN_PIPE, Console
-from periodic_tools.core.store.clerk import clerk_for
-from periodic_tools.core.system.killer import GRACE, GRACE_AFTER_LOSS
-from periodic_tools.core.system.signals import FATAL_SIGNALS, signal_name
+from periodic_tools.core.jobs.console import BROKEN_PIPE
+from periodic_tools.core.jobs.workshop import Workshop
+from periodic_tools.core.system.killer import GRACE
+from periodic_tools.core.system.signals import signal_name
 from periodic_tools.core.system.spawn import without_store
-from periodic_tools.core.system.supervisor import Supervisor
-from periodic_tools.core.system.threads import Clerk
 from periodic_tools.periodic.screen import Screen
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
+    from typing import TypeVar
 
     from periodic_tools.core.store.base import Store
     from periodic_tools.core.system.loop import Loop
@@ -24,66 +23,51 @@ if TYPE_CHECKING:
     from periodic_tools.periodic.log import TickLog
     from periodic_tools.periodic.settings import PeriodicSettings
 
-_READER_PATIENCE = 2  # after a stop, for a reader that takes nothing
+    Answer = TypeVar("Answer")
 
 
-class Workshop:
+class PeriodicWorkshop(Workshop):
     def __init__(self, settings: PeriodicSettings, store: Store | None, log: TickLog, loop: Loop) -> None:
         """There is no store if it could not be opened."""
+        super().__init__(loop)
         self.settings = settings
         self.log = log
-        self.loop = loop
-        self.supervisor = Supervisor(loop)
-        self.clerk = clerk_for(store, loop) if store else Clerk(loop, inline=True)
-        self.console = Console(loop, self._cannot_print)
         self.screen = Screen(log, self.console.stderr.say)
         self.environment = _environment(settings)
         self.stop: Failure | None = None  # why the run was stopped, with our exit status
         self.on_stop: list[Callable[[Failure, float], object]] = []  # each also gets the grace for what it ends
-        self._store = store
-        loop.on_signals(FATAL_SIGNALS, self._signalled)
+        self.catch_signals(GRACE)
         if store:
-            store.on_loss(lambda: loop.post(self._lost))
+            self.use_store(store)
 
-    def close(self) -> None:
-        self.supervisor.drain()
-        while self.clerk.unanswered:
+    def ask(self, task: Callable[[], Answer]) -> Answer:
+        """Have the clerk call the store, and run the loop until it answers. Not for use inside a loop's callback.
+
+        A signal ends the wait by closing the store. The Failure is then the stop, which is its cause.
+        """
+        answers: list[Answer] = []
+        failures: list[Failure] = []
+        self.clerk.ask(task, answers.append, failures.append)
+        while not (answers or failures):
             self.loop.wait()
-        if self.stop:
-            self.loop.after(_READER_PATIENCE, self._give_up_on_readers)
-        self.console.drain()
+        if failures:
+            raise self.stop or failures[0]
+        return answers[0]
 
-    def _signalled(self, number: int) -> None:
-        """A second signal waits for nothing."""
-        grace = 0 if self.stop else GRACE
+    def _signalled(self, number: int, grace: float) -> None:
         self._stop(Failure(f"stopped by {signal_name(number)}", -number), grace)
-        self.loop.after(grace + _READER_PATIENCE, self._give_up_on_readers)
-        self.loop.after(grace + _READER_PATIENCE, self._give_up_on_store)
 
-    def _lost(self) -> None:
-        assert self._store
-        self._stop(Failure(str(self._store.lost)), GRACE_AFTER_LOSS)
+    def _store_lost(self, failure: Failure, grace: float) -> None:
+        self._stop(failure, grace)
+
+    def _cannot_print(self, failure: Failure) -> None:
+        if failure.status != BROKEN_PIPE:
+            self.screen.warn(str(failure))
 
     def _stop(self, why: Failure, grace: float) -> None:
         self.stop = self.stop or why
         for listener in self.on_stop:
             listener(why, grace)
-
-    def _give_up_on_readers(self) -> None:
-        for printer in self.console.printers:
-            if printer.stuck_for:
-                printer.abandon(Failure("the output is not being read"))
-
-    def _give_up_on_store(self) -> None:
-        """Closing it fails the call that is blocked. It also frees the locks, so no part may be left."""
-        if self.supervisor.children:
-            self.loop.after(_READER_PATIENCE, self._give_up_on_store)
-        elif self._store and self.clerk.unanswered:
-            self._store.close()
-
-    def _cannot_print(self, failure: Failure) -> None:
-        if failure.status != BROKEN_PIPE:
-            self.screen.warn(str(failure))
 
 
 def _environment(settings: PeriodicSettings) -> Environment:

@@ -38,9 +38,9 @@ if TYPE_CHECKING:
     from periodic_tools.sched.commands import Command
     from periodic_tools.sched.feed import Feed
     from periodic_tools.sched.settings import BatchSettings
-    from periodic_tools.sched.stage import Stage
     from periodic_tools.sched.tally import BatchTally
     from periodic_tools.sched.turns import Ticket, Turns
+    from periodic_tools.sched.workshop import BatchWorkshop
 
 _MOST_UNWRITTEN_JOBS = 10_000  # that have ended, and whose output waits for its turn or its reader
 _MOST_UNWRITTEN_IDS = 200_000
@@ -53,7 +53,7 @@ _FAILURES = (FAILED, EXPIRED)
 class Dispatcher:
     def __init__(
         self,
-        stage: Stage,
+        workshop: BatchWorkshop,
         settings: BatchSettings,
         feed: Feed,
         tally: BatchTally,
@@ -62,12 +62,12 @@ class Dispatcher:
         program: str | None,
         on_done: UserCallback | None,
     ) -> None:
-        self.stage = stage
+        self.workshop = workshop
         self.settings = settings
         self.feed = feed
         self.turns = turns
-        self.maker = CommandMaker(settings, feed, stage.environment)
-        self.clock = BatchClock(stage.supervisor, settings.idle_timeout, settings.timeout, self._timed_out)
+        self.maker = CommandMaker(settings, feed, workshop.environment)
+        self.clock = BatchClock(workshop.supervisor, settings.idle_timeout, settings.timeout, self._timed_out)
         self._tally = tally
         self._program = program
         self._on_done = on_done
@@ -76,8 +76,8 @@ class Dispatcher:
             max(settings.jobs, _MOST_RESIZED_SLOTS if settings.fifo else 0), descriptors
         )
         self.runner = Runner(
-            stage.supervisor,
-            stage.pipes,
+            workshop.supervisor,
+            workshop.pipes,
             min(settings.jobs, self._most_slots),
             launcher=launcher,
             on_hold=self.clock.hold,
@@ -90,8 +90,8 @@ class Dispatcher:
         self._filling_until = NEVER
         self._held_back = False
         self._awaits_printer = False
-        stage.on_halt(self.runner.close)
-        stage.on_stop(self._stop)
+        workshop.on_halt(self.runner.close)
+        workshop.on_stop(self._stop)
 
     def run(self) -> None:
         runner = self.runner
@@ -148,7 +148,7 @@ class Dispatcher:
                 self._submit(command)
 
     def _is_crowded(self) -> bool:
-        for printer in self.stage.console.printers:
+        for printer in self.workshop.console.printers:
             if printer.crowded:
                 if not self._awaits_printer:
                     self._awaits_printer = True
@@ -168,7 +168,7 @@ class Dispatcher:
             variables = params | variables
             if b"timeout" in params:
                 rules = rules.but(timeout=parse_duration(os.fsdecode(params[b"timeout"]), "timeout"))
-        spec = JobSpec("", command.argv, self.stage.environment, rules, variables=variables, program=self._program)
+        spec = JobSpec("", command.argv, self.workshop.environment, rules, variables=variables, program=self._program)
         self.runner.submit(spec, BatchJob(self, command, earlier_failure), first=earlier_failure is not None)
 
     # Ending
@@ -214,9 +214,9 @@ class Dispatcher:
     def _called_back(self, status: int) -> None:
         self.runner.withheld -= 1
         self.runner.wake()
-        if status and self._on_done and not self.stage.stopped:
+        if status and self._on_done and not self.workshop.stopped:
             self._on_done.runner.close()
-            self.stage.stop(status)
+            self.workshop.stop(status)
 
     def _count_failures(self, count: int) -> None:
         self._failed_ids += count
@@ -233,17 +233,17 @@ class Dispatcher:
         for run in runs:
             run.abort()
         if not runs and not self.feed.withdraw(id):
-            self.stage.warn(f"cannot abort {os.fsdecode(id)}: no such job is running or waiting")
+            self.workshop.warn(f"cannot abort {os.fsdecode(id)}: no such job is running or waiting")
 
     def _timed_out(self, status: int) -> None:
         only_output_is_left = self.feed.exhausted and len(self.runner.runs) == self._unwritten_jobs
         if only_output_is_left and not self._on_done:
             return
         if status == IDLE_TIMEOUT:
-            self.stage.warn(f"stopped: no job started or finished for {format_duration(self.settings.idle_timeout)}")
+            self.workshop.warn(f"stopped: no job started or finished for {format_duration(self.settings.idle_timeout)}")
         else:
-            self.stage.warn(f"stopped: the batch timed out after {format_duration(self.settings.timeout)}")
-        self.stage.stop(status)
+            self.workshop.warn(f"stopped: the batch timed out after {format_duration(self.settings.timeout)}")
+        self.workshop.stop(status)
 
     def _stop(self, grace: float) -> None:
         self.clock.cancel()
@@ -264,7 +264,7 @@ class BatchJob(Owner):
         self._outcome = UNDISPATCHED  # before any trouble with its output
         settings = dispatcher.settings
         tag = command.group.ids[0] + b"\t" if settings.tag else b""
-        self._relay = None if settings.raw else Relay(dispatcher.stage.console, tag=tag, held=settings.group)
+        self._relay = None if settings.raw else Relay(dispatcher.workshop.console, tag=tag, held=settings.group)
         self._ticket: Ticket | None = None
         if dispatcher.turns:
             self._ticket = dispatcher.turns.enter(command.group.numbers[0], self._relay)
@@ -277,7 +277,7 @@ class BatchJob(Owner):
         """The feed has taken the IDs already. A bad line fails here, in its turn."""
         fault = self.command.group.fault
         if fault:
-            self._dispatcher.stage.warn(fault)
+            self._dispatcher.workshop.warn(fault)
         then(Result(FAILED, 1, fault) if fault else None)
 
     def destinations(self) -> Sequence[Destination]:
@@ -288,7 +288,7 @@ class BatchJob(Owner):
             return [self._relay]
         from periodic_tools.sched.result_files import ResultFiles
 
-        return [self._relay, ResultFiles(folder, self.command.group.ids[0], self._dispatcher.stage.fail)]
+        return [self._relay, ResultFiles(folder, self.command.group.ids[0], self._dispatcher.workshop.fail)]
 
     def before_start(self, run: Run) -> Sequence[int]:
         command = self.command
@@ -307,7 +307,7 @@ class BatchJob(Owner):
         dispatcher = self._dispatcher
         dispatcher.clock.touch()
         if dispatcher.settings.verbose:
-            dispatcher.stage.console.stderr.say(dispatcher.maker.quoted(self.command))
+            dispatcher.workshop.console.stderr.say(dispatcher.maker.quoted(self.command))
 
     def retrying(self, result: Result, delay: float) -> None:
         self._attempt_ended(result)
@@ -338,7 +338,7 @@ class BatchJob(Owner):
     def _attempt_ended(self, result: Result) -> None:
         self._dispatcher.clock.touch()
         if self._carrier_slot and not result.pid and result.attempts:
-            self._dispatcher.stage.warn(result.reason)
+            self._dispatcher.workshop.warn(result.reason)
         self._put_down()
 
     def _put_down(self) -> None:

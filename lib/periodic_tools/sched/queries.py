@@ -17,35 +17,35 @@ if TYPE_CHECKING:
     from periodic_tools.sched.inputs import Input
     from periodic_tools.sched.journals import OpenJournal
     from periodic_tools.sched.settings import BatchSettings
-    from periodic_tools.sched.stage import Stage
+    from periodic_tools.sched.workshop import BatchWorkshop
 
 _QUICK = 0.001  # what a dry run supposes that a command takes
 
 
-def answer(stage: Stage, settings: BatchSettings) -> None:
+def answer(workshop: BatchWorkshop, settings: BatchSettings) -> None:
     if settings.journal is None:
-        _print_commands(stage, settings, None)
+        _print_commands(workshop, settings, None)
         return
     from periodic_tools.sched.journals import OpenJournal
 
     opened = OpenJournal(settings.journal, settings, read_only=not settings.forgets)
     try:
         if settings.dry_run:
-            _print_commands(stage, settings, opened)
+            _print_commands(workshop, settings, opened)
         elif settings.forgets:
-            input = open_input(settings, stage.loop, stage.console.warn)
-            opened.journal.forget(group.ids for group in _groups(stage, input))
+            input = open_input(settings, workshop.loop, workshop.console.warn)
+            opened.journal.forget(group.ids for group in _groups(workshop, input))
         else:
             separator = settings.separator or LINES
             for ids in opened.journal.done_ids():
-                _print(stage, separator.join([*ids, b""]))
+                _print(workshop, separator.join([*ids, b""]))
     finally:
         opened.close()
 
 
-def _print_commands(stage: Stage, settings: BatchSettings, opened: OpenJournal | None) -> None:
-    feed = Feed(open_input(settings, stage.loop, stage.console.warn), BatchTally())
-    maker = CommandMaker(settings, feed, stage.environment)
+def _print_commands(workshop: BatchWorkshop, settings: BatchSettings, opened: OpenJournal | None) -> None:
+    feed = Feed(open_input(settings, workshop.loop, workshop.console.warn), BatchTally())
+    maker = CommandMaker(settings, feed, workshop.environment)
 
     def print_ready(at_end: bool) -> None:
         lines = []
@@ -54,34 +54,34 @@ def _print_commands(stage: Stage, settings: BatchSettings, opened: OpenJournal |
             if command:
                 maker.sizer.learn(len(command.group.ids), _QUICK)
                 lines.append(maker.quoted(command))
-        _print(stage, b"".join(lines))
+        _print(workshop, b"".join(lines))
 
-    for group in _groups(stage, feed.input):
+    for group in _groups(workshop, feed.input):
         done = opened.journal.done_among(group.ids) if opened else None
         if done and opened and (warning := opened.warning_for_skip()):
-            stage.warn(warning)
+            workshop.warn(warning)
         feed.ready.add(group.without(done) if done else group)
         print_ready(at_end=False)
     print_ready(at_end=True)
 
 
-def _groups(stage: Stage, input: Input) -> Iterator[Group]:
+def _groups(workshop: BatchWorkshop, input: Input) -> Iterator[Group]:
     """The IDs of the good lines. The others are reported."""
-    while not input.exhausted and not stage.console.stdout.failure:
+    while not input.exhausted and not workshop.console.stdout.failure:
         if not input.waiting:
-            stage.loop.wait()
+            workshop.loop.wait()
         for group in input.take():
             if group.fault:
-                stage.warn(group.fault)
-                stage.status = JOB_FAILED
+                workshop.warn(group.fault)
+                workshop.status = JOB_FAILED
             elif group.ids:
                 yield group
     if input.failure:
-        stage.halt(input.failure)
+        workshop.halt(input.failure)
 
 
-def _print(stage: Stage, text: bytes) -> None:
+def _print(workshop: BatchWorkshop, text: bytes) -> None:
     if text:
-        stage.console.stdout.print([text], len(text))
-    if stage.console.stdout.crowded:
-        stage.console.drain()
+        workshop.console.stdout.print([text], len(text))
+    if workshop.console.stdout.crowded:
+        workshop.console.drain()

@@ -19,7 +19,6 @@ from __future__ import annotations
 import os
 
 from periodic_tools.core.jobs.result import FAILED, Result
-from periodic_tools.core.store.clerk import clerk_for
 from periodic_tools.core.system.loop import ignore
 from periodic_tools.sched.deferred import Deferred
 from periodic_tools.sched.feed import Feed
@@ -34,6 +33,7 @@ if TYPE_CHECKING:
     from periodic_tools.core.jobs.outlet import OnWritten
     from periodic_tools.core.store.journal import Carrier, Taken
     from periodic_tools.core.system.loop import Loop, Timer
+    from periodic_tools.core.system.threads import Clerk
     from periodic_tools.sched.group import Group
     from periodic_tools.sched.inputs import Input
     from periodic_tools.sched.journals import OpenJournal
@@ -56,6 +56,7 @@ class JournalFeed(Feed):
         tally: BatchTally,
         opened: OpenJournal,
         loop: Loop,
+        clerk: Clerk,
         turns: Turns | None,
         *,
         records_may_wait: bool,
@@ -71,7 +72,7 @@ class JournalFeed(Feed):
         self._loop = loop
         self._warn = warn
         self._on_failure = on_failure
-        self._clerk = clerk_for(opened.store, loop)
+        self._clerk = clerk
         gather = _GATHER if self._store.may_block and records_may_wait else 0
         self._recorder = Recorder(opened, loop, self._clerk, gather, on_failure)
         self._deferred = Deferred(loop, turns)

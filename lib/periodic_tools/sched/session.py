@@ -7,7 +7,6 @@ import os
 from periodic_tools.core.errors import Failure, attempt
 from periodic_tools.core.files import make_folder, open_file
 from periodic_tools.core.jobs.launcher import Launcher
-from periodic_tools.core.system.killer import GRACE_AFTER_LOSS
 from periodic_tools.core.system.signals import shell_status
 from periodic_tools.sched.clock import JOB_FAILED
 from periodic_tools.sched.dispatch import Dispatcher
@@ -16,10 +15,10 @@ from periodic_tools.sched.inputs import open_input
 from periodic_tools.sched.progress import ProgressBar
 from periodic_tools.sched.records import NULS
 from periodic_tools.sched.settings import BatchSettings, given, job_environment
-from periodic_tools.sched.stage import Stage
 from periodic_tools.sched.tally import BatchTally, IdLists
 from periodic_tools.sched.turns import Turns
 from periodic_tools.sched.workers import Workers, is_function, locate
+from periodic_tools.sched.workshop import BatchWorkshop
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -32,52 +31,52 @@ _OUR_STREAMS = {"-": 1, "/dev/stdout": 1, "/dev/stderr": 2}  # to open these aga
 
 
 def run(options: Arguments) -> int:
-    stage = Stage(job_environment(), options["--raw"])
+    workshop = BatchWorkshop(job_environment(), options["--raw"])
     try:
-        stage.send_messages_to(given(options, "--on-error"))
+        workshop.send_messages_to(given(options, "--on-error"))
         settings = BatchSettings(options)
         if settings.dry_run or settings.lists_done or settings.forgets:
             from periodic_tools.sched.queries import answer
 
             if settings.dry_run:
-                _launcher(stage, settings)  # a command that cannot run is refused all the same
-            answer(stage, settings)
+                _launcher(workshop, settings)  # a command that cannot run is refused all the same
+            answer(workshop, settings)
         else:
-            BatchSession(stage, settings).run()
+            BatchSession(workshop, settings).run()
     except Failure as failure:
-        stage.halt(failure)
+        workshop.halt(failure)
     except BaseException:
-        stage.supervisor.drain()
+        workshop.supervisor.drain()
         raise
-    stage.close()
-    return stage.status
+    workshop.close()
+    return workshop.status
 
 
-def _launcher(stage: Stage, settings: BatchSettings) -> tuple[Launcher, str | None]:
+def _launcher(workshop: BatchWorkshop, settings: BatchSettings) -> tuple[Launcher, str | None]:
     """With the program's path, if all jobs run the same one."""
     if settings.code is not None:
-        return Workers(stage.supervisor, stage.environment, settings.code), None
+        return Workers(workshop.supervisor, workshop.environment, settings.code), None
     name = os.fsdecode(settings.words[0])
-    if is_function(name, stage.environment):
-        return Workers(stage.supervisor, stage.environment), None
+    if is_function(name, workshop.environment):
+        return Workers(workshop.supervisor, workshop.environment), None
     varies = not settings.template.fixed_program and " " not in name
-    return Launcher(stage.supervisor), None if varies else locate(name, stage.environment)
+    return Launcher(workshop.supervisor), None if varies else locate(name, workshop.environment)
 
 
 class BatchSession:
     """A call that runs jobs."""
 
-    def __init__(self, stage: Stage, settings: BatchSettings) -> None:
-        self._stage = stage
+    def __init__(self, workshop: BatchWorkshop, settings: BatchSettings) -> None:
+        self._workshop = workshop
         self._settings = settings
-        self._launcher, self._program = _launcher(stage, settings)
-        self._on_done = stage.callback(settings.on_done)
-        self._on_finish = stage.callback(settings.on_finish)
-        self._input = open_input(settings, stage.loop, stage.console.warn)
+        self._launcher, self._program = _launcher(workshop, settings)
+        self._on_done = workshop.callback(settings.on_done)
+        self._on_finish = workshop.callback(settings.on_finish)
+        self._input = open_input(settings, workshop.loop, workshop.console.warn)
         self._cleanups: list[Callback] = []
 
     def run(self) -> None:
-        stage = self._stage
+        workshop = self._workshop
         settings = self._settings
         try:
             journal = self._open_journal()
@@ -88,25 +87,23 @@ class BatchSession:
             self._clean_up()
         for failure in (self._input.failure, lists.failure if lists else None):
             if failure:
-                stage.halt(failure)
+                workshop.halt(failure)
         self._explain_end(tally)
-        stage.settle()
-        stage.status = stage.status or (JOB_FAILED if tally.failed else 0)
+        workshop.settle()
+        workshop.status = workshop.status or (JOB_FAILED if tally.failed else 0)
         if self._on_finish and lists:
-            status = b"%d" % shell_status(stage.status)
+            status = b"%d" % shell_status(workshop.status)
             self._on_finish.call([status, b"", *lists.arguments()], {}, self._finished)
-            stage.settle()  # the lists' files must stay open until it has ended
+            workshop.settle()  # the lists' files must stay open until it has ended
 
     def _open_journal(self) -> OpenJournal | None:
         if self._settings.journal is None:
             return None
         from periodic_tools.sched.journals import OpenJournal
 
-        stage = self._stage
         journal = OpenJournal(self._settings.journal, self._settings)
         self._cleanups.append(journal.close)
-        store = journal.store
-        store.on_loss(lambda: stage.loop.post(lambda: stage.fail(Failure(str(store.lost)), GRACE_AFTER_LOSS)))
+        self._workshop.use_store(journal.store)
         return journal
 
     def _open_report(self) -> Printer | None:
@@ -114,37 +111,37 @@ class BatchSession:
         if path is None:
             return None
         if path in _OUR_STREAMS:
-            return self._stage.console.printer(_OUR_STREAMS[path], path)
+            return self._workshop.console.printer(_OUR_STREAMS[path], path)
         kept = [f"/proc/self/fd/{source.fd}" for source in self._input.sources] + [self._settings.journal or "/"]
         if os.path.isfile(path) and os.path.realpath(path) in map(os.path.realpath, kept):
             raise Failure(f"--report would overwrite {path}")
         with attempt("open", path):
             fd = open_file(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o666)
-        return self._stage.console.printer(fd, path)
+        return self._workshop.console.printer(fd, path)
 
     def _dispatch(self, journal: OpenJournal | None, tally: BatchTally) -> None:
-        stage = self._stage
+        workshop = self._workshop
         settings = self._settings
         if settings.results:
             make_folder(settings.results)
-        stage.catch_signals(settings.rules.grace)
-        turns = Turns(stage.loop, live=not settings.rules.retries) if settings.keep_order else None
+        workshop.catch_signals(settings.rules.grace)
+        turns = Turns(workshop.loop, live=not settings.rules.retries) if settings.keep_order else None
         feed = self._feed(journal, tally, turns)
         self._cleanups.append(feed.close)
         if isinstance(self._launcher, Workers):
             self._cleanups.append(self._launcher.close)
-        dispatcher = Dispatcher(stage, settings, feed, tally, turns, self._launcher, self._program, self._on_done)
+        dispatcher = Dispatcher(workshop, settings, feed, tally, turns, self._launcher, self._program, self._on_done)
         if settings.fifo:
             from periodic_tools.sched.control import Control
 
-            control = Control(settings.fifo, stage.loop, dispatcher.obey, stage.warn)
+            control = Control(settings.fifo, workshop.loop, dispatcher.obey, workshop.warn)
             self._cleanups.append(control.remove if control.created else control.close)
         if not settings.raw:
-            self._cleanups.append(ProgressBar(stage.console, dispatcher.runner, self._input, tally).close)
+            self._cleanups.append(ProgressBar(workshop.console, dispatcher.runner, self._input, tally).close)
         dispatcher.run()
         if not dispatcher.runner.closed:
             for id in feed.withdrawn:
-                stage.warn(f"cannot abort {os.fsdecode(id)}: no such job was running or came later")
+                workshop.warn(f"cannot abort {os.fsdecode(id)}: no such job was running or came later")
 
     def _feed(self, journal: OpenJournal | None, tally: BatchTally, turns: Turns | None) -> Feed:
         if journal is None:
@@ -155,12 +152,13 @@ class BatchSession:
             self._input,
             tally,
             journal,
-            self._stage.loop,
+            self._workshop.loop,
+            self._workshop.clerk,
             turns,
             records_may_wait=not self._on_done,
             slots_keep_carriers=isinstance(self._launcher, Workers),
-            warn=self._stage.warn,
-            on_failure=self._stage.halt,
+            warn=self._workshop.warn,
+            on_failure=self._workshop.halt,
         )
 
     def _clean_up(self) -> None:
@@ -168,20 +166,20 @@ class BatchSession:
             try:
                 cleanup()
             except Failure as failure:
-                self._stage.halt(failure)
+                self._workshop.halt(failure)
 
     def _explain_end(self, tally: BatchTally) -> None:
-        stage = self._stage
+        workshop = self._workshop
         settings = self._settings
-        if stage.signals:
+        if workshop.signals:
             counts = ", ".join(f"{count} {outcome}" for outcome, count in tally.counts.items() if count)
-            stage.warn(f"stopped by a signal, with {counts or 'no job'}")
+            workshop.warn(f"stopped by a signal, with {counts or 'no job'}")
         elif tally.skipped and os.isatty(2):
-            stage.console.warn(f"skipped {tally.skipped} that {settings.journal} has as done")
-        if tally.failed and not stage.console.stdout.failure:  # that has failed them all, and has been told
-            stage.warn(tally.summary(self._input.cut_short))
+            workshop.console.warn(f"skipped {tally.skipped} that {settings.journal} has as done")
+        if tally.failed and not workshop.console.stdout.failure:  # that has failed them all, and has been told
+            workshop.warn(tally.summary(self._input.cut_short))
 
     def _finished(self, status: int) -> None:
         """A callback never turns a failure into a success, and after Ctrl-C we still die of it."""
-        if status and self._stage.status >= 0:
-            self._stage.status = status
+        if status and self._workshop.status >= 0:
+            self._workshop.status = status

@@ -62,13 +62,16 @@ class Workers(Launcher):
             self._check_syntax(code)
 
     def start(self, spec: JobSpec, variables: Environment, fds: dict[int, int], on_exit: OnExit) -> Child:
+        assert spec.placement is None and spec.stdin is None, "a fork has its worker's user, folder, limits and stdin"
         slot = variables.get(SLOT)
         worker = self._by_slot.get(slot)
         if worker is None or not worker.alive:
             worker = _Worker(self, raw=1 not in fds, kept=[fd for fd in fds if fd > 2])
             self._by_slot[slot] = worker
         argv: list[bytes] = spec.argv  # type: ignore[assignment]  # pp_sched's arguments are all bytes
-        return worker.run(argv if self.code is None else [b"pp_sched_code", *argv], variables, fds, on_exit)
+        if self.code is not None:
+            argv = [b"pp_sched_code", *argv]
+        return worker.run(argv, variables, fds, on_exit, spec.rules.grace)
 
     def close(self) -> None:
         for worker in self._by_slot.values():
@@ -121,7 +124,9 @@ class _Worker:
         self._supervisor.loop.on_exit(self._pid, self._died)
         self._supervisor.loop.watch(self._answers, self._answered)
 
-    def run(self, argv: list[bytes], variables: Environment, fds: dict[int, int], on_exit: OnExit) -> Child:
+    def run(
+        self, argv: list[bytes], variables: Environment, fds: dict[int, int], on_exit: OnExit, grace: float
+    ) -> Child:
         tree = Tree()
         tree.parent = self._pid
         variables[TAGS] = tree.tags(self._environment)
@@ -146,7 +151,7 @@ class _Worker:
             self._request_size = sys.maxsize
             os.close(self._tag_file)
             raise
-        self._child = self._supervisor.adopt(tree, self._pid, on_exit)
+        self._child = self._supervisor.adopt(tree, self._pid, on_exit, grace)
         return self._child
 
     def dismiss(self) -> None:

@@ -1,8 +1,6 @@
-"""What all parts of one call share: the loop, the console, messages, and the decision to stop.
+"""pp_sched's workshop: its callbacks, its messages, and what a stop does to the batch.
 
-The first reason to stop sets the exit status. After a signal we still wait for running jobs to
-be ended and for their output to be read, but not for a reader that has stalled. A second
-signal skips every such wait.
+The first reason to stop sets the exit status. core/jobs/workshop.py says how long we then wait.
 """
 
 from __future__ import annotations
@@ -11,12 +9,10 @@ import os
 
 from periodic_tools.core.errors import Failure
 from periodic_tools.core.jobs.capture import Pipes
-from periodic_tools.core.jobs.console import BROKEN_PIPE, Console
+from periodic_tools.core.jobs.console import BROKEN_PIPE
+from periodic_tools.core.jobs.workshop import Workshop
 from periodic_tools.core.shortcuts import signal
-from periodic_tools.core.system.killer import GRACE
 from periodic_tools.core.system.loop import Loop, ignore
-from periodic_tools.core.system.signals import FATAL_SIGNALS
-from periodic_tools.core.system.supervisor import Supervisor
 from periodic_tools.sched.callbacks import UserCallback
 from periodic_tools.sched.clock import STOPPED_BY_SIGNAL, STOPPED_BY_USR1
 
@@ -27,23 +23,18 @@ if TYPE_CHECKING:
     from periodic_tools.core.system.loop import Callback
     from periodic_tools.core.system.spawn import Environment
 
-_STALL_CHECK = 0.1
 # We die of INT, so that a calling shell stops its loop too.
 _SIGNAL_STATUSES: dict[int, int] = {signal.SIGUSR1: STOPPED_BY_USR1, signal.SIGINT: -signal.SIGINT}
 
 
-class Stage:
+class BatchWorkshop(Workshop):
     def __init__(self, environment: Environment, raw: bool) -> None:
+        super().__init__(Loop())
         self.environment = environment  # for jobs and callbacks
-        self.loop = Loop()
-        self.supervisor = Supervisor(self.loop)
         self.pipes = Pipes(self.loop)
-        self.console = Console(self.loop, self.fail)
         self.status = 0
         self.stopped = False
-        self.signals = 0
         self._raw = raw
-        self._grace = GRACE
         self._callbacks: list[UserCallback] = []
         self._on_error: UserCallback | None = None
         self._halters: list[Callback] = []
@@ -60,10 +51,6 @@ class Stage:
 
     def send_messages_to(self, name: str | None) -> None:
         self._on_error = self.callback(name)
-
-    def catch_signals(self, grace: float) -> None:
-        self._grace = grace
-        self.loop.on_signals(FATAL_SIGNALS, self._signalled)
 
     def on_halt(self, callback: Callback) -> None:
         self._halters.append(callback)
@@ -96,7 +83,7 @@ class Stage:
         self.status = self.status or status
         self.stopped = True
         for stopper in self._stoppers:
-            stopper(self._grace if grace is None else min(grace, self._grace))
+            stopper(self.grace if grace is None else min(grace, self.grace))
 
     def settle(self) -> None:
         """Wait for the callbacks, and for the readers of our output."""
@@ -110,22 +97,18 @@ class Stage:
 
     def close(self) -> None:
         self.settle()
+        self.drain()
         for callback in self._callbacks:
             callback.close()
 
-    def _signalled(self, number: int) -> None:
-        self.signals += 1
-        grace = self._grace if self.signals == 1 else 0
+    def _signalled(self, number: int, grace: float) -> None:
         self.stop(_SIGNAL_STATUSES.get(number, STOPPED_BY_SIGNAL), grace)
-        for callback in self._callbacks if self._finishing else ():
-            callback.runner.stop("stopped by a signal", grace=grace)
-        self._give_up_on_stalled_readers()
+        if self._finishing:
+            for callback in self._callbacks:
+                callback.runner.stop("stopped by a signal", grace=grace)
 
-    def _give_up_on_stalled_readers(self) -> None:
-        patience = self._grace if self.signals == 1 else 0
-        for printer in self.console.printers:
-            if printer.stuck_for > max(patience, _STALL_CHECK) and not printer.failure:
-                failure = Failure(f"cannot write {printer.name}: it is not being read")
-                printer.abandon(failure)
-                self.halt(failure)
-        self.loop.after(_STALL_CHECK, self._give_up_on_stalled_readers)
+    def _store_lost(self, failure: Failure, grace: float) -> None:
+        self.fail(failure, grace)
+
+    def _cannot_print(self, failure: Failure) -> None:
+        self.fail(failure)
