@@ -9,11 +9,6 @@ def digest(text: str | bytes, size: int = 10) -> str:
     return blake2b(os.fsencode(text), digest_size=size).hexdigest()
 
 
-def xdg_folder(variable: str, default: str) -> str:
-    folder = os.environ.get(variable, "")
-    return folder if os.path.isabs(folder) else os.path.expanduser(default)
-
-
 def new_run_id() -> str:
     """A random UUID. The uuid module takes longer to import than a run takes to start."""
     digits = os.urandom(16).hex()

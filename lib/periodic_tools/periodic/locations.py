@@ -6,7 +6,6 @@ import os
 import sys
 
 from periodic_tools.core.errors import Failure
-from periodic_tools.core.names import xdg_folder
 
 
 def absolute(path: str, base: str) -> str:
@@ -17,7 +16,7 @@ def absolute(path: str, base: str) -> str:
 
 def find_config() -> str | None:
     """None if there is none, but the environment lists the folders."""
-    own = xdg_folder("XDG_CONFIG_HOME", "~/.config")
+    own = _xdg_folder("XDG_CONFIG_HOME", "~/.config")
     folders = (os.path.dirname(sys.argv[0]) or ".", own, f"{own}/periodic", "/etc")
     candidates = [f"{folder}/periodic.conf" for folder in folders]
     found = next(filter(os.path.lexists, candidates), None)
@@ -33,4 +32,9 @@ def default_folders() -> dict[str, str]:
 
 
 def users_state() -> str:
-    return xdg_folder("XDG_STATE_HOME", "~/.local/state") + "/periodic"
+    return _xdg_folder("XDG_STATE_HOME", "~/.local/state") + "/periodic"
+
+
+def _xdg_folder(variable: str, default: str) -> str:
+    folder = os.environ.get(variable, "")
+    return folder if os.path.isabs(folder) else os.path.expanduser(default)

@@ -22,7 +22,7 @@ class TickLog:
         self.start = 0  # an earlier tick in the same second comes before this
         self._folder = folder
         self._stamp = stamp
-        self._notes: list[str] = []
+        self._unwritten: list[str] = []
         self._mid_line = False
 
     def open(self) -> None:
@@ -38,14 +38,14 @@ class TickLog:
     def read(self, start: int, end: int) -> bytes:
         return os.pread(self.fd, max(0, end - start), start)
 
-    def note(self, line: str) -> None:
+    def say(self, line: str) -> None:
         """It waits for `flush`, so that a thousand skipped parts take one write."""
-        self._notes.append(f"periodic: {printable(line)}\n")
+        self._unwritten.append(f"periodic: {printable(line)}\n")
 
     def flush(self) -> None:
-        if self._notes:
-            text = os.fsencode("".join(self._notes))
-            self._notes.clear()
+        if self._unwritten:
+            text = os.fsencode("".join(self._unwritten))
+            self._unwritten.clear()
             self.append(b"\n" + text if self._mid_line else text)
 
     def append(self, data: bytes) -> None:

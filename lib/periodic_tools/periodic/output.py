@@ -178,7 +178,7 @@ class IntoSideFile(IntoLog):
             write_all(self._fd, data)
 
     def _join_log(self) -> None:
-        self._log.note(f"output of {self._part_path}:")
+        self._log.say(f"output of {self._part_path}:")
         self._log.flush()
         self.first = self._log.size()
         with attempt("use", self._path):

@@ -115,9 +115,11 @@ class Plan:
 
     def _from_each(self, firsts: list[Part]) -> list[Part]:
         """These parts, and all that follow them in their folders."""
+        if not firsts:
+            return []
         following = []
         begun: set[Folder] = set()
-        for part in self.parts if firsts else []:
+        for part in self.parts:
             if part in firsts:
                 begun.add(part.folder)
             if part.folder in begun:

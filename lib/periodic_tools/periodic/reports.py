@@ -54,8 +54,9 @@ def _list_files(kind: str, plan: Plan, as_json: bool) -> None:
     if kind == "--list":
         emit("".join(f"{file.as_written}\n" for file in inventory.files))
     elif kind == "--test":
-        for file in [] if plan.settings.regex else inventory.passed_over():
-            warn(f"skip {file.as_written}: {file.skip}")
+        if not plan.settings.regex:
+            for file in inventory.passed_over():
+                warn(f"skip {file.as_written}: {file.skip}")
         emit("".join(f"{part.as_written}\n" for part in due))
     elif as_json:
         emit_json([{"part": file.path, "due": not file.skip, "reason": file.skip} for file in everything])

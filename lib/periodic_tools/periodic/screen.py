@@ -7,7 +7,7 @@ import time
 
 from periodic_tools.core.calendar.duration import format_duration
 from periodic_tools.core.errors import error_line, printable
-from periodic_tools.core.terminal import is_live, paint, shorten, width
+from periodic_tools.core.terminal import indent_output, is_live, paint, shorten, width
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -31,7 +31,7 @@ class Screen:
         self._say = say
 
     def event(self, word: str, part: Part, detail: str) -> None:
-        self._log.note(f"{word} {part.path} ({detail})")
+        self._log.say(f"{word} {part.path} ({detail})")
         if self.attended:
             self._say(os.fsencode(_line(word, _label(part), detail) + "\n"))
 
@@ -39,13 +39,14 @@ class Screen:
         self.event("skip", part, str(part.skip))
 
     def warn(self, message: str) -> None:
-        self._log.note(message)
+        self._log.say(message)
         self._say(error_line(message))
 
     def show_tail(self, part: Part, lines: list[bytes]) -> None:
         if self.attended and lines:
             heading = paint(f"Last lines of {printable(part.name)}:", "bold", 2)
-            self._say(os.fsencode(f"\n{heading}\n{indent_output(lines)}"))
+            text = indent_output([os.fsdecode(line) for line in lines])
+            self._say(os.fsencode(f"\n{heading}\n{text}"))
 
     def summarise(self, counts: dict[str, int]) -> None:
         if self.attended:
@@ -83,10 +84,6 @@ class LiveLine:
             text = _line("run", label, format_duration(seconds) if seconds else "")
             self._timer = self._loop.after(1, self._draw)
         self._printer.show_status(lambda: text)
-
-
-def indent_output(lines: list[bytes]) -> str:
-    return "".join(f"  {printable(os.fsdecode(line).expandtabs())}\n" for line in lines)
 
 
 def _label(part: Part) -> str:

@@ -138,7 +138,7 @@ class PartSequence:
             if seen_at and seen_at < previous_start:
                 reason = f"missed its period of {short_time(previous_start, plan.now)}"
                 self._tally.missed.append((part, reason))
-                self._workshop.log.note(f"{part.path} {reason}")
+                self._workshop.log.say(f"{part.path} {reason}")
                 self._add_entry(part, MISSED, previous_start, reason)
 
     def _note_skipped(self, stage: list[Part], obstacle: PartEnding) -> None:

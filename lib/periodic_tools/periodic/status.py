@@ -13,9 +13,8 @@ from periodic_tools.core.history.check import report_check
 from periodic_tools.core.history.entries import HOST, RUNNING
 from periodic_tools.core.jobs.result import FAILED, LATER
 from periodic_tools.core.jobs.tail import last_lines
-from periodic_tools.core.terminal import format_table, paint, short_time
+from periodic_tools.core.terminal import format_table, indent_output, paint, short_time
 from periodic_tools.periodic.parts import BROKEN_LINK
-from periodic_tools.periodic.screen import indent_output
 from periodic_tools.periodic.survey import ALARMING_STATES, BLOCKED, DISABLED, DONE, OVERDUE, survey
 
 TYPE_CHECKING = False
@@ -100,7 +99,8 @@ def _explain_failure(standing: PartStanding) -> str:
         return ""
     heading = f"{printable(standing.part.name)} failed on {short_time(last.start, time.time())} ({last.reason})"
     place = "" if last.host == HOST else f" on {last.host}"
-    return f"\n{paint(heading, 'red')}\n{indent_output(_tail(last))}log: {last.log}{place}\n"
+    tail = indent_output([os.fsdecode(line) for line in _tail(last)])
+    return f"\n{paint(heading, 'red')}\n{tail}log: {last.log}{place}\n"
 
 
 def _tail(entry: Entry) -> list[bytes]:

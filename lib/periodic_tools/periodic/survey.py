@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from periodic_tools.core.errors import Failure
-from periodic_tools.core.history.entries import MARKED, RUNNING, History, as_dead
+from periodic_tools.core.history.entries import MARKED, RUNNING, STRIP_LENGTH, History, as_dead
 from periodic_tools.core.jobs.result import FAILED, LATER, MISSED, OK, SKIPPED
 from periodic_tools.periodic.parts import NOT_EXECUTABLE
 from periodic_tools.periodic.settings import STOPS_FOLDER, STOPS_NOTHING
@@ -22,7 +22,6 @@ BLOCKED = "blocked"  # by an earlier part's failure
 DISABLED = "disabled"  # it has run before, and is not executable
 
 ALARMING_STATES = (FAILED, OVERDUE)
-_STRIP_LENGTH = 14
 
 
 class PartStanding:
@@ -53,7 +52,7 @@ class PartStanding:
                 self.last.outcome = OK
         elif self.last.outcome == RUNNING:
             as_dead(self.last, "periodic")
-            self.strip = f"{self.strip}x"[-_STRIP_LENGTH:]
+            self.strip = f"{self.strip}x"[-STRIP_LENGTH:]
         return history
 
     def _state(self, history: History, plan: Plan) -> str:

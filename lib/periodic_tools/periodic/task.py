@@ -175,14 +175,14 @@ class PartTask(Owner):
         self._workshop.screen.event(word, self._part, _detail(result))
         lines = last_lines(tail, self._plan.settings.fail_tail)
         if lines:
-            self._log.note(f"the last lines of {self._part.path}:")
+            self._log.say(f"the last lines of {self._part.path}:")
         self._flush_log(b"".join(line + b"\n" for line in lines))
 
     def _open_output(self) -> IntoLog:
         part = self._part
         if self._plan.settings.verbose:
             self._workshop.screen.warn(f"executing {part.as_written}")
-        self._log.note(f"run {part.path} (in parallel)" if self._has_company else f"run {part.path}")
+        self._log.say(f"run {part.path} (in parallel)" if self._has_company else f"run {part.path}")
         self._log.flush()
         return IntoSideFile(self._log, part.path, self._entry.id) if self._has_company else IntoLog(self._log)
 

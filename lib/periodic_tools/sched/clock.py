@@ -1,24 +1,15 @@
-"""What pp_sched and the shell library share about a batch: its statuses, its outcomes and its two timeouts."""
+"""A batch's two timeouts, idle and total, for pp_sched and the shell library."""
 
 from __future__ import annotations
 
 from periodic_tools.core.jobs.countdown import Countdown
-from periodic_tools.core.jobs.result import ABORTED, EXPIRED, FAILED, OK, UNDISPATCHED, UNFINISHED
+from periodic_tools.sched.endings import IDLE_TIMEOUT, TOTAL_TIMEOUT
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
 
     from periodic_tools.core.system.supervisor import Supervisor
-
-# A batch's exit statuses.
-IDLE_TIMEOUT = 81
-TOTAL_TIMEOUT = 82
-STOPPED_BY_USR1 = 83
-STOPPED_BY_SIGNAL = 84
-JOB_FAILED = 123
-
-OUTCOMES = (OK, FAILED, UNFINISHED, UNDISPATCHED, EXPIRED, ABORTED)  # in the order of a final callback's lists
 
 
 class BatchClock:

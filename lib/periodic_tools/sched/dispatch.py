@@ -22,8 +22,9 @@ from periodic_tools.core.jobs.runner import CONCLUDING, Owner, Runner
 from periodic_tools.core.jobs.spec import JobSpec
 from periodic_tools.core.system.limits import affordable_slots
 from periodic_tools.core.system.loop import NEVER
-from periodic_tools.sched.clock import IDLE_TIMEOUT, BatchClock
+from periodic_tools.sched.clock import BatchClock
 from periodic_tools.sched.commands import CommandMaker
+from periodic_tools.sched.endings import IDLE_TIMEOUT
 from periodic_tools.sched.workers import SLOT
 
 TYPE_CHECKING = False
@@ -45,6 +46,9 @@ if TYPE_CHECKING:
 _MOST_UNWRITTEN_JOBS = 10_000  # that have ended, and whose output waits for its turn or its reader
 _MOST_UNWRITTEN_IDS = 200_000
 _MOST_RESIZED_SLOTS = 4096
+_DESCRIPTORS_PER_PROGRAM = 4
+_DESCRIPTORS_PER_WORKER = 9  # we also keep the worker's channels, its job's tag file, and the pipes' other ends
+_DESCRIPTORS_FOR_RESULTS = 4
 _FILLING = 0.05  # how long a batch waits for the rest of its IDs: the gap between two writes of a quick producer
 _PARTS = 4  # into which a failed batch is split
 _FAILURES = (FAILED, EXPIRED)
@@ -71,10 +75,11 @@ class Dispatcher:
         self._tally = tally
         self._program = program
         self._on_done = on_done
-        descriptors = (9 if launcher.opens_pipes_late else 4) + (4 if settings.results else 0)
-        self._most_slots = affordable_slots(
-            max(settings.jobs, _MOST_RESIZED_SLOTS if settings.fifo else 0), descriptors
-        )
+        descriptors = _DESCRIPTORS_PER_WORKER if launcher.opens_pipes_late else _DESCRIPTORS_PER_PROGRAM
+        if settings.results:
+            descriptors += _DESCRIPTORS_FOR_RESULTS
+        wanted_slots = max(settings.jobs, _MOST_RESIZED_SLOTS) if settings.fifo else settings.jobs
+        self._most_slots = affordable_slots(wanted_slots, descriptors)
         self.runner = Runner(
             workshop.supervisor,
             workshop.pipes,

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from periodic_tools.sched.clock import JOB_FAILED
 from periodic_tools.sched.commands import CommandMaker
+from periodic_tools.sched.endings import JOB_FAILED
 from periodic_tools.sched.feed import Feed
 from periodic_tools.sched.inputs import open_input
 from periodic_tools.sched.records import LINES

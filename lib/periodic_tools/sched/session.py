@@ -8,8 +8,8 @@ from periodic_tools.core.errors import Failure, attempt
 from periodic_tools.core.files import make_folder, open_file
 from periodic_tools.core.jobs.launcher import Launcher
 from periodic_tools.core.system.signals import shell_status
-from periodic_tools.sched.clock import JOB_FAILED
 from periodic_tools.sched.dispatch import Dispatcher
+from periodic_tools.sched.endings import JOB_FAILED
 from periodic_tools.sched.feed import Feed
 from periodic_tools.sched.inputs import open_input
 from periodic_tools.sched.progress import ProgressBar

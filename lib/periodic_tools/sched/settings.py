@@ -66,7 +66,9 @@ def job_environment() -> Environment:
 def given(options: Arguments, option: str) -> str | None:
     """The option's value, or else its variable's."""
     value: str | None = options[option]
-    return os.environ.get(_VARIABLES.get(option, "")) or None if value is None else value
+    if value is None and option in _VARIABLES:
+        return os.environ.get(_VARIABLES[option]) or None
+    return value
 
 
 def _called(options: Arguments, option: str) -> str:
@@ -178,7 +180,11 @@ def split_operands(operands: list[str]) -> tuple[list[str], list[Origin]]:
 def parse_jobs(text: str, called: str, cpus: int) -> int:
     """N, 0 for as many as possible, or in terms of the CPUs: N%, +N or -N."""
     word = text.strip()
-    digits = word.removesuffix("%") if word.endswith("%") else word[1:] if word.startswith(("+", "-")) else word
+    digits = word
+    if word.endswith("%"):
+        digits = word[:-1]
+    elif word.startswith(("+", "-")):
+        digits = word[1:]
     if not (digits.isascii() and digits.isdigit() and len(digits) < 10):
         raise Failure(f"{called} must be a whole number, a share of the CPUs such as 50%, or +N or -N; not '{text}'")
     if word.endswith("%"):
@@ -235,13 +241,25 @@ def _columns(options: Arguments, origins: list[Origin]) -> Columns | None:
             raise Failure("standard input can be only one of the sources")
         return Combined()
     if options["--csv"]:
-        delimiter = "\t" if pattern == "\\t" else pattern and (pattern.removeprefix("\\") or pattern)
-        if delimiter is not None and not (len(delimiter) == 1 and delimiter.isascii() and delimiter not in '"\r\n'):
-            raise Failure(f"with --csv, --colsep must be one character, not '{pattern}'")
-        return Csv(delimiter)
+        return Csv(None if pattern is None else _csv_delimiter(pattern))
     if pattern is not None or options["--header"]:
         return Separated("\t" if pattern is None else pattern)
-    return Columns() if origins != [*(options["--arg-file"] or ["-"])] else None  # after :::, {1} is the whole ID
+    files = options["--arg-file"] or ["-"]
+    if origins == files:
+        return None
+    return Columns()  # after :::, {1} is the whole ID
+
+
+def _csv_delimiter(pattern: str) -> str:
+    """--colsep is otherwise a regular expression, so its character may come with a backslash."""
+    delimiter = pattern
+    if pattern == "\\t":
+        delimiter = "\t"
+    elif pattern != "\\":
+        delimiter = pattern.removeprefix("\\")
+    if len(delimiter) != 1 or not delimiter.isascii() or delimiter in '"\r\n':
+        raise Failure(f"with --csv, --colsep must be one character, not '{pattern}'")
+    return delimiter
 
 
 def _present_period(text: str) -> str:

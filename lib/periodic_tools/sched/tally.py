@@ -7,7 +7,7 @@ import os
 from periodic_tools.core.errors import Failure, attempt, write_all
 from periodic_tools.core.jobs.result import EXPIRED, FAILED, OK, UNDISPATCHED, Result
 from periodic_tools.core.system import procfs
-from periodic_tools.sched.clock import OUTCOMES
+from periodic_tools.sched.endings import OUTCOMES
 from periodic_tools.sched.records import LONGEST_RECORD
 
 TYPE_CHECKING = False

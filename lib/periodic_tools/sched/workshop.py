@@ -14,7 +14,7 @@ from periodic_tools.core.jobs.workshop import Workshop
 from periodic_tools.core.shortcuts import signal
 from periodic_tools.core.system.loop import Loop, ignore
 from periodic_tools.sched.callbacks import UserCallback
-from periodic_tools.sched.clock import STOPPED_BY_SIGNAL, STOPPED_BY_USR1
+from periodic_tools.sched.endings import STOPPED_BY_SIGNAL, STOPPED_BY_USR1
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

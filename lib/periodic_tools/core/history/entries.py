@@ -49,7 +49,7 @@ _OUTCOMES = {kind: outcome for outcome, kind in _KINDS.items()}
 _TOTALS = "="
 _FAILURES = "".join(_KINDS[outcome] for outcome in ALARMING)
 _AS_STRIP = str.maketrans("tua>", "xxxx", "!ls=?")
-_STRIP_LENGTH = 14
+STRIP_LENGTH = 14
 _ROOM_PER_ENTRY = 200
 _MOST_SKIPS = 5  # so that a stream of skips does not push out the runs
 _LONGEST_REASON = 300
@@ -214,7 +214,7 @@ class History:
             for kind in "+xtual":
                 kinds = kinds.replace(">" + kind, kind)
         results = kinds.translate(_AS_STRIP)
-        return "".join(filter("+xm".__contains__, results[-_STRIP_LENGTH:]))
+        return "".join(filter("+xm".__contains__, results[-STRIP_LENGTH:]))
 
     def counts(self) -> Totals:
         """Quickly, so without the durations."""

@@ -43,7 +43,8 @@ from periodic_tools.core.system.limits import affordable_slots, raise_descriptor
 from periodic_tools.core.system.loop import Loop, ignore
 from periodic_tools.core.system.signals import FATAL_SIGNALS
 from periodic_tools.core.system.supervisor import Supervisor
-from periodic_tools.sched.clock import IDLE_TIMEOUT, OUTCOMES, STOPPED_BY_SIGNAL, STOPPED_BY_USR1, BatchClock
+from periodic_tools.sched.clock import BatchClock
+from periodic_tools.sched.endings import IDLE_TIMEOUT, OUTCOMES, STOPPED_BY_SIGNAL, STOPPED_BY_USR1
 from periodic_tools.sched.shell.forks import Forks
 
 TYPE_CHECKING = False
@@ -137,7 +138,11 @@ class Engine:
         self._outgoing: list[bytes] = []
         self._unreaped: dict[bytes, bytes] = {}  # IDs by pid, at the finish
         self._rest = b""
-        self._said: set[bytes] = set()  # the verbs that only state a fact: plain, killing, sparing, finish, bye
+        self._is_plain = False  # these three are facts that the shell states, as the table above has them
+        self._is_killing = False
+        self._is_sparing = False
+        self._is_finishing = False
+        self._shell_is_gone = False
         self._control = None
         if fifo:
             from periodic_tools.sched.control import Control
@@ -151,11 +156,11 @@ class Engine:
 
     def run(self) -> int:
         self._send(os.fsencode(f"hello:{procfs.own_folder()}/fd ") + self._forks.tags)
-        while b"bye" not in self._said:
+        while not self._shell_is_gone:
             self._loop.wait()
             self._give_orders()
         self._stop(0)
-        if b"sparing" not in self._said or b"killing" in self._said:
+        if not self._is_sparing or self._is_killing:
             self._forks.kill(list(self._forks.given_up), ignore)
         while self._forks.supervisor.killer.busy:
             self._loop.wait()
@@ -182,11 +187,11 @@ class Engine:
 
     def _may_order(self) -> bool:
         """An order that runs a callback must be answered first, since the callback may change what comes next."""
-        if b"finish" in self._said or b"bye" in self._said:
+        if self._is_finishing or self._shell_is_gone:
             return False
         if not self._unanswered:
             return True
-        is_plain = b"plain" in self._said and self._unanswered[-1].verb in (b"start", b"reap")
+        is_plain = self._is_plain and self._unanswered[-1].verb in (b"start", b"reap")
         return is_plain and len(self._unanswered) < _MOST_UNANSWERED
 
     def _has_upcoming(self) -> bool:
@@ -240,8 +245,14 @@ class Engine:
             self._send_lists()
         elif verb == b"summary":
             self._send_summary()
-        else:
-            self._said.add(verb)
+        elif verb == b"plain":
+            self._is_plain = True
+        elif verb == b"killing":
+            self._is_killing = True
+        elif verb == b"sparing":
+            self._is_sparing = True
+        elif verb == b"bye":
+            self._lose_shell()
 
     def _started(self, id: bytes, pid: int, timeout: int) -> None:
         self._outcomes[id] = UNFINISHED
@@ -258,7 +269,7 @@ class Engine:
             self._statuses[id] = status
 
     def _finish(self) -> None:
-        self._said.add(b"finish")
+        self._is_finishing = True
         self._stop(0)
         self._remove_fifo()
         for order in (*self._unanswered, *self._orders):
@@ -277,7 +288,7 @@ class Engine:
         elif result.outcome in (EXPIRED, ABORTED):
             self._outcomes[id] = result.outcome
             verb = result.outcome.encode()
-            if b"killing" in self._said:
+            if self._is_killing:
                 self._forks.kill([result.pid], ignore)
         else:
             if result.outcome == FAILED:  # we ran out of descriptors for good
@@ -312,7 +323,7 @@ class Engine:
             self._runner.stop("the batch stopped")
 
     def _lose_shell(self) -> None:
-        self._said.add(b"bye")
+        self._shell_is_gone = True
 
     def _remove_fifo(self) -> None:
         if self._control:

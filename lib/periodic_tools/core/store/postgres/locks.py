@@ -1,4 +1,16 @@
-"""Session advisory locks. A session may take its own lock again, so we keep count of ours, and refuse."""
+"""Locks, as PostgreSQL's session advisory locks.
+
+All our threads share one session, and the server grants a session a lock that it already has.
+So the server keeps other processes out, and we must keep our own threads apart. Each lock is
+therefore had in two steps:
+
+    reserve  Enter the hold in `_ours`, once no hold there conflicts with it. A thread waits for
+             that on `_changed`, which is never held during a query.
+    take     Ask the server. If it refuses, or the query fails, the reservation is withdrawn.
+
+Letting go runs the other way: the server first, and then `_ours`. So `_ours` always covers all
+that the session holds or is asking for.
+"""
 
 from __future__ import annotations
 
