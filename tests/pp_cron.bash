@@ -35,6 +35,17 @@ once() {
 	run --separate-stderr pp_cron --until-done "${@:3}" tab 3>&-
 }
 
+# Writes faulty.py: a pp_cron that first runs the Python on stdin, for faults that no input can cause.
+with_fault() {
+	{
+		head -n 1 "$(command -v pp_cron)"
+		echo "import os, runpy, select"
+		cat
+		echo "runpy.run_path('$(command -v pp_cron)', run_name='__main__')"
+	} >faulty.py
+	chmod +x faulty.py
+}
+
 # outcomes [OPTION...]: those of the history, on one line.
 outcomes() { pp_cron --history --json "$@" | json '" ".join(run["outcome"] for run in d)'; }
 history_is() { same "$(outcomes "${@:2}")" "$1"; }

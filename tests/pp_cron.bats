@@ -235,6 +235,43 @@ err
 	refuses 1 "Address already in use" pp_cron --listen "127.0.0.1:$(port)" tab
 }
 
+@test "/healthz answers 503 while the loop is stuck" {
+	table "" "0 0 1 1 * true"
+	with_fault <<-'EOF'
+		from periodic_tools.cron.planner import Planner
+		def due(planner, now):
+		    while os.path.exists("stuck"):
+		        select.select([], [], [], 0.1)
+		    return []
+		Planner.due = due
+	EOF
+	# The clocks run five times as fast, so that ten seconds are soon over.
+	start faketime -m -f "+0 x5" ./faulty.py --listen 127.0.0.1:0 tab 2>log
+	logged "started with"
+	health_is() { same "$(curl -s -o /dev/null -w '%{http_code}' "http://127.0.0.1:$(port)/healthz")" "$1"; }
+	eventually health_is 200
+	touch stuck
+	eventually health_is 503
+	rm stuck
+	eventually health_is 200
+}
+
+@test "--run with a file ends its job before it leaves on an error of its own" {
+	script job "$HOLD"
+	table "" "@reboot ./job"
+	with_fault <<-'EOF'
+		from periodic_tools.core.jobs.runner import Owner
+		def started(owner, run):
+		    while not os.path.exists("ready"):
+		        select.select([], [], [], 0.02)
+		    raise RuntimeError("a bug")
+		Owner.started = started
+	EOF
+	exits_with 1 ./faulty.py --run j tab 2>err 3>&-
+	has "$(cat err)" "a bug"
+	no_survivors
+}
+
 @test "a real Prometheus scrapes it and answers the usual queries" {
 	cat >.rr.yaml <<-'EOF'
 		metrics: {address: "127.0.0.1:0"}

@@ -300,3 +300,18 @@ print(*(f"{x['"'event'"']}:{x.get('"'status'"')}" for x in lines), len({(x["job"
 	exits 0
 	[ -e hook ]
 }
+
+@test "--status gives a line number only for a job without a name" {
+	printf '%s\n' '# pp_cron: name=crontab-backup' '@reboot true' '@reboot :' >./crontab
+	pp_cron --until-done --state state crontab 3>&-
+	lacks "$(pp_cron --status --state state)" "(line 2)"
+	has "$(pp_cron --status --state state)" "(line 3)"
+}
+
+@test "a result that cannot be stored is logged, and stays a success" {
+	mkdir -p state/history/j
+	once "" true --state state
+	has "$stderr" "j: its result is not stored: "
+	lacks "$stderr" "failed after"
+	same "$status" 0
+}

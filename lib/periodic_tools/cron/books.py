@@ -14,10 +14,11 @@ from collections import deque
 from periodic_tools.core.calendar.schedule import Reboot
 from periodic_tools.core.errors import Failure
 from periodic_tools.core.files import make_folder
-from periodic_tools.core.history.entries import HOST, LARGEST_NOTE, add_entry
+from periodic_tools.core.history.entries import HOST, LARGEST_NOTE, RUNNING, add_entry
 from periodic_tools.core.names import digest
 from periodic_tools.core.store import check_url, open_store
 from periodic_tools.core.store.memory import MemoryStore
+from periodic_tools.core.system.loop import ignore
 from periodic_tools.cron import catalog
 from periodic_tools.cron.desk import Desk
 from periodic_tools.cron.runtime import runtime_folder
@@ -25,6 +26,7 @@ from periodic_tools.cron.runtime import runtime_folder
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from periodic_tools.core.history.entries import Entry
+    from periodic_tools.core.jobs.outlet import OnWritten
     from periodic_tools.core.store.base import Lock, Store
     from periodic_tools.core.system.loop import Loop
     from periodic_tools.cron.job import Job
@@ -49,14 +51,13 @@ class Books:
         self._twin = 1
         self._next_sign_of_life = 0.0
         self.own_store = _open_state(state) if state else _open_memory()
-        self.own = Desk(loop, log, lambda: self.own_store, inline=not state)
+        before_own_claims = self.read_pauses if state and not url else ignore  # the archive has the pauses
+        self.own = Desk(loop, log, lambda: self.own_store, inline=not state, before_claims=before_own_claims)
         self.archive = self.own
         if url:
             check_url(url)
-            self.archive = Desk(loop, log, lambda: open_store(url), shared=True)
+            self.archive = Desk(loop, log, lambda: open_store(url), shared=True, before_claims=self.read_pauses)
         self.desks = list({self.own, self.archive})
-        if self.lasting:
-            self.archive.before_claims = self.read_pauses
 
     def take_place(self) -> bool:
         """Become the daemon for these operands. False while another has our --state, and we must stand by.
@@ -106,16 +107,39 @@ class Books:
         self._unwritten.append((job, entry))
         self.archive.ask(self.write_history)
 
+    def add_result(self, job: Job, entry: Entry | None, settles: bool, then: OnWritten) -> None:
+        """Write a run's settled claim, if it `settles` one, and its entry. `then` is as in Desk.write."""
+
+        def write_archive(own_failure: Failure | None) -> None:
+            self.archive.write(self._write_results, lambda failure: then(own_failure or failure))
+
+        if entry:
+            self._unwritten.append((job, entry))
+        if settles and self.desk_of(job) is not self.archive:
+            self.own.write(self.own.settle_claims, write_archive)
+        else:
+            write_archive(None)
+
+    def unwritten_results(self) -> list[str]:
+        """The jobs whose ended runs still wait for the archive."""
+        return sorted({job.name for job, entry in self._unwritten.copy() if entry.has_run and entry.outcome != RUNNING})
+
+    def _write_results(self, store: Store) -> None:
+        self.archive.settle_claims(store)
+        self.write_history(store)
+
     def write_history(self, store: Store) -> None:
         while self._unwritten:
             job, entry = self._unwritten.popleft()
             try:
                 name = f"{catalog.HISTORY}/{job.name}"
                 add_entry(store, name, entry, overlaps=job.allow_overlap or job.every_host, largest=self._largest_note)
-            except Failure:
+            except Failure as failure:
                 if store.lost:
                     self._unwritten.appendleft((job, entry))
-                raise
+                    raise
+                if entry.outcome != RUNNING:  # the entry of its end will say so
+                    self.archive.report_unstored(job.name, failure)
 
     def keep_output(self, job: Job, text: bytes, kinds: list[str]) -> None:
         self.archive.ask(lambda store: [store.replace_note(f"{kind}/{job.name}", text) for kind in kinds])
@@ -126,8 +150,7 @@ class Books:
 
     def keep_in_touch(self, store: Store) -> None:
         """On the archive's thread, every few seconds, if it is shared."""
-        self.archive.settle_claims(store)
-        self.write_history(store)
+        self._write_results(store)
         self.read_pauses(store)
         if time.monotonic() >= self._next_sign_of_life:
             catalog.set_alive(store, self.catalog_id, True)

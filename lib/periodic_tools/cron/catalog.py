@@ -35,6 +35,7 @@ SIGN_OF_LIFE = 60  # seconds between two
 class ListedJob:
     __slots__ = (  # noqa: RUF023  the order is that of the stored list
         "name", "source", "schedule", "zone", "command", "enabled", "overlaps", "offset", "lock", "planned_at", "next",
+        "has_own_name",
     )  # fmt: skip
 
     def __init__(
@@ -50,6 +51,7 @@ class ListedJob:
         lock: str,
         planned_at: float,
         next: float | None,
+        has_own_name: bool = True,
     ) -> None:
         self.name = name
         self.source = source  # FILE:LINE
@@ -62,6 +64,7 @@ class ListedJob:
         self.lock = lock  # empty if it has none in this store
         self.planned_at = planned_at
         self.next = next  # its first scheduled time from then
+        self.has_own_name = has_own_name
 
 
 class _Catalog:

@@ -1,4 +1,15 @@
-"""The daemon: one loop around the planner, with reloads and a clean stop."""
+"""The daemon: one loop around the planner, with reloads and a clean stop.
+
+The order of a shutdown:
+
+1. Start nothing more, tell the jobs to end, and leave our place, so that the next daemon may come.
+2. Wait until no job has a process. The grace bounds this, and a second signal cuts the grace to 0.
+3. Give the stores, hooks and alerts five seconds together, or half a second after a second signal.
+   Then say what was not stored.
+4. End the hooks and alerts that are left, and wait for their processes.
+5. Close the stores. This comes after all processes, since it frees every lock.
+6. Drain the logs, for as long as their readers make progress.
+"""
 
 from __future__ import annotations
 
@@ -74,7 +85,9 @@ class Daemon:
         return int(until_done and self.site.any_failed)
 
     def start(self, job: Job, occasion: Occasion) -> CronRun:
-        return CronRun(self.site, self.planner, job, occasion, self.active)
+        run = CronRun(self.site, self.planner, job, occasion, self.active)
+        run.submit()
+        return run
 
     def _stand_by(self) -> None:
         self._log.say("warn", "standing_by", "another pp_cron runs these files with this --state; standing by")
@@ -181,14 +194,18 @@ class Daemon:
 
     def _wind_up(self) -> None:
         site = self.site
-        self._wait_while(lambda: any(run.run.child for run in self.active), NEVER, patient=True)
+        self._wait_while(lambda: any(run.has_process for run in self.active), NEVER, patient=True)
         if site.books.archive.shared:
-            site.books.archive.ask(site.books.sign_off)
+            site.books.archive.ask_last(site.books.sign_off)
         self._wait_while(
             lambda: bool(site.runner.runs) or self._has_errands(), _LAST_ERRANDS if self._stops < 2 else 0.5
         )
         if site.runner.runs or any(desk.busy for desk in site.books.desks):
             self._log.say("error", "store_failed", "stopped while a store or the spool had yet to answer")
+        for desk in site.books.desks:
+            desk.stop_waiting(Failure("the daemon stopped"))
+        for name in site.books.unwritten_results():
+            self._log.say("error", "not_stored", "its result is not stored: the daemon stopped first", name)
         for courier in site.couriers:
             courier.stop("stopped with the daemon", grace=0 if self._stops > 1 else 1)
         self._wait_while(lambda: bool(site.supervisor.children), NEVER, patient=True)

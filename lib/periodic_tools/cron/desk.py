@@ -7,6 +7,9 @@ replica only.
 If a database is away, a request is tried again each second, until it is five minutes old or
 the job's next one comes. If this host's own store fails, as on a full disk, the run goes ahead:
 the timetable and the daemon's own count already keep it from running twice here.
+
+A run that has ended waits for its record in `write`. That wait is short: there is none while a
+database is known to be away, and it ends when the store has been silent for two seconds.
 """
 
 from __future__ import annotations
@@ -26,14 +29,17 @@ if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import TypeVar
 
+    from periodic_tools.core.jobs.outlet import OnWritten
     from periodic_tools.core.store.base import Lock, Store
     from periodic_tools.core.store.progress import Claim
-    from periodic_tools.core.system.loop import Loop
+    from periodic_tools.core.system.loop import Loop, Timer
     from periodic_tools.cron.log import DaemonLog
 
     Answer = TypeVar("Answer")
 
 _RETRY = 1
+_WRITE_PATIENCE = 2
+_COMPLAINT_PAUSE = 60
 _REQUESTS_AT_ONCE = 100
 
 
@@ -70,12 +76,19 @@ class Request:
 
 class Desk:
     def __init__(
-        self, loop: Loop, log: DaemonLog, connect: Callable[[], Store], *, shared: bool = False, inline: bool = False
+        self,
+        loop: Loop,
+        log: DaemonLog,
+        connect: Callable[[], Store],
+        *,
+        shared: bool = False,
+        inline: bool = False,
+        before_claims: Callable[[Store], object] = ignore,
     ) -> None:
-        """Other hosts use a `shared` store too. An `inline` one never blocks."""
+        """Other hosts use a `shared` store too. An `inline` one never blocks. `before_claims` runs on the thread."""
         self.clerk = Clerk(loop, inline)
         self.shared = shared
-        self.before_claims: Callable[[Store], object] = ignore  # on the thread
+        self._before_claims = before_claims
         self._loop = loop
         self._log = log
         self._connect = connect
@@ -89,6 +102,11 @@ class Desk:
         self._unsettled: deque[tuple[Claim, str]] = deque()
         self._scheduled = False
         self._last_complaint = ""
+        self._complained_at = 0.0
+        self._writers: deque[OnWritten] = deque()  # those that still wait, in the order of their writes
+        self._write_timer: Timer | None = None
+        self._heard_at = 0.0  # when a write was last answered, or the present wait began
+        self._silence: Failure | None = None  # set from the end of our patience until a write is answered
 
     @property
     def busy(self) -> bool:
@@ -122,12 +140,45 @@ class Desk:
     ) -> None:
         self.clerk.ask(lambda: task(self.store()), on_answer, on_failure or self.complain)
 
+    def ask_last(self, task: Callable[[Store], object]) -> None:
+        """There will be no later try, so connect even if the last try was refused a moment ago."""
+
+        def connect_now() -> None:
+            self._connect_at = 0.0
+
+        self.clerk.do(connect_now)
+        self.ask(task)
+
     def complain(self, failure: Failure) -> None:
         """An outage or a full disk must not flood the log too."""
-        complaint = f"{failure} {time.monotonic() // 60}"
-        if complaint != self._last_complaint:
-            self._last_complaint = complaint
+        now = time.monotonic()
+        if str(failure) != self._last_complaint or now >= self._complained_at + _COMPLAINT_PAUSE:
+            self._last_complaint = str(failure)
+            self._complained_at = now
             self._log.say("error", "store_failed", failure)
+
+    def report_unstored(self, job: str, failure: Failure) -> None:
+        """On the thread, for a part of a run's record that will not be tried again."""
+        self._loop.post(lambda: self._log.say("error", "not_stored", f"its result is not stored: {failure}", job))
+
+    def write(self, task: Callable[[Store], object], then: OnWritten) -> None:
+        """`then` is called once: when the task is done, or with the reason why we wait for it no longer."""
+        if self._inline:
+            self.ask(task, lambda answer: then(None), then)
+            return
+        if not self._writers:
+            self._heard_at = time.monotonic()
+        self._writers.append(then)
+        self.ask(task, lambda answer: self._written(then, None), partial(self._written, then))
+        if trouble := self._trouble():
+            self.stop_waiting(trouble)
+        elif not self._write_timer:
+            self._write_timer = self._loop.after(_WRITE_PATIENCE, self._check_patience)
+
+    def stop_waiting(self, reason: Failure) -> None:
+        """The writes themselves stay in line."""
+        while self._writers:
+            self._writers.popleft()(reason)
 
     def request(self, request: Request) -> None:
         self._waiting.append(request)
@@ -137,8 +188,8 @@ class Desk:
             self._send_in(0)
 
     def settle(self, claim: Claim, ending: str) -> None:
+        """The next `settle_claims` writes it."""
         self._unsettled.append((claim, ending))
-        self.ask(self.settle_claims)
 
     def settle_claims(self, store: Store) -> None:
         """On the thread. A run that an outage cut short must be settled later, or it would count as served."""
@@ -146,10 +197,11 @@ class Desk:
             claim, ending = self._unsettled.popleft()
             try:
                 store.settle(claim, ending)
-            except Failure:
+            except Failure as failure:
                 if store.lost:
                     self._unsettled.appendleft((claim, ending))
-                raise
+                    raise
+                self.report_unstored(claim.job, failure)
 
     def release(self, request: Request) -> None:
         """After whatever has been asked so far."""
@@ -169,6 +221,30 @@ class Desk:
         if self._store:
             self._store.close()
 
+    def _trouble(self) -> Failure | None:
+        """Why a write cannot be expected soon."""
+        if self._store is None:
+            return self._refusal
+        return Failure(self._store.lost) if self._store.lost else self._silence
+
+    def _written(self, then: OnWritten, failure: Failure | None) -> None:
+        self._heard_at = time.monotonic()
+        self._silence = None
+        if self._writers and self._writers[0] is then:
+            self._writers.popleft()
+            then(failure)
+
+    def _check_patience(self) -> None:
+        self._write_timer = None
+        if not self._writers:
+            return
+        left = self._heard_at + _WRITE_PATIENCE - time.monotonic()
+        if left > 0:
+            self._write_timer = self._loop.after(left, self._check_patience)
+        else:
+            self._silence = Failure(f"the store has not answered for {_WRITE_PATIENCE}s")
+            self.stop_waiting(self._silence)
+
     def _send_in(self, seconds: float) -> None:
         if not self._scheduled:
             self._scheduled = True
@@ -185,11 +261,11 @@ class Desk:
         """On the thread."""
         if self.shared:
             self.settle_claims(store)
-            self.before_claims(store)
+            self._before_claims(store)
             _claim(store, self._asking)
             _lock(store, self._asking)
             return store
-        self._bear(lambda: self.before_claims(store))
+        self._bear(lambda: self._before_claims(store))
         for request in self._asking:
             if not self._bear(partial(_claim, store, [request])):
                 request.must_win = False

@@ -44,8 +44,7 @@ class Followers(Destination):
     def conclude(self, name: str, result: Result) -> None:
         for caller in self._until_start + self._until_end:
             if result.attempts:
-                own_reason = f"{name}: {result.reason}" if result.alarming and not result.is_own_exit else ""
-                caller.answer({"status": 0 if result.outcome == OK else result.status or 1, "remark": own_reason})
+                caller.answer({"status": status_by_hand(result), "remark": remark_by_hand(name, result)})
             elif result.status == BUSY:
                 caller.refuse(Failure(f"{name} is running already", BUSY))
             else:
@@ -54,3 +53,13 @@ class Followers(Destination):
         self._until_end.clear()
         for callback in self.on_end:
             callback()
+
+
+def status_by_hand(result: Result) -> int:
+    """What --run exits with. Unlike an alarm's status, it passes a "later" on."""
+    return 0 if result.outcome == OK else result.status or 1
+
+
+def remark_by_hand(name: str, result: Result) -> str:
+    """What --run says at the end. A job that chose its own status has had its say."""
+    return f"{name}: {result.reason}" if result.alarming and not result.is_own_exit else ""

@@ -12,7 +12,7 @@ from periodic_tools.core.errors import BUSY, Failure
 from periodic_tools.core.jobs.capture import Pipes
 from periodic_tools.core.jobs.console import BROKEN_PIPE, Console
 from periodic_tools.core.jobs.relay import Relay
-from periodic_tools.core.jobs.result import OK, Result
+from periodic_tools.core.jobs.result import Result
 from periodic_tools.core.jobs.runner import Owner, Runner
 from periodic_tools.core.store import store_url
 from periodic_tools.core.system.killer import GRACE_AFTER_LOSS
@@ -20,6 +20,7 @@ from periodic_tools.core.system.loop import Loop
 from periodic_tools.core.system.signals import FATAL_SIGNALS, signal_name
 from periodic_tools.core.system.supervisor import Supervisor
 from periodic_tools.cron.books import Books
+from periodic_tools.cron.followers import remark_by_hand, status_by_hand
 from periodic_tools.cron.log import DaemonLog
 from periodic_tools.cron.specs import Specs
 
@@ -34,16 +35,19 @@ if TYPE_CHECKING:
 
 
 class _Foreground(Owner):
-    def __init__(self, loop: Loop, job: Job, lock_fds: list[int]) -> None:
+    def __init__(self, supervisor: Supervisor, job: Job, lock_fds: list[int]) -> None:
+        loop = supervisor.loop
         self.result: Result | None = None
         self.own_status = 0  # set if we had to stop it
-        self.runner = Runner(Supervisor(loop), Pipes(loop))
+        self.runner = Runner(supervisor, Pipes(loop))
         self.console = Console(loop, lambda failure: self.stop(str(failure), failure.status))
         self._job = job
         self._lock_fds = lock_fds
         self._specs = Specs()
-        loop.on_signals(FATAL_SIGNALS, self._signalled)
-        self.runner.submit(self._specs.command(job, time.time()), self)
+
+    def submit(self) -> None:
+        self.runner.loop.on_signals(FATAL_SIGNALS, self._signalled)
+        self.runner.submit(self._specs.command(self._job, time.time()), self)
 
     def destinations(self) -> Sequence[Destination]:
         return [Relay(self.console)]
@@ -71,23 +75,26 @@ class _Foreground(Owner):
 
 def run_in_foreground(job: Job, paths: list[str], options: Arguments) -> int:
     loop = Loop()
+    supervisor = Supervisor(loop)
     books = Books(loop, DaemonLog(loop, False, False), paths, options["--state"], store_url(options["--store"]))
     store = books.desk_of(job).store()
     locks = store.try_locks(books.lock_names(job))
     try:
         if not all(locks):
             raise Failure(f"{job.name} is running already", BUSY)
-        owner = _Foreground(loop, job, [fd for lock in locks if lock for fd in lock.fds])
+        owner = _Foreground(supervisor, job, [fd for lock in locks if lock for fd in lock.fds])
+        owner.submit()
         store.on_loss(lambda: loop.post(lambda: owner.stop(str(store.lost), 1, GRACE_AFTER_LOSS)))
         while owner.result is None:
             loop.wait()
     finally:
+        supervisor.drain()  # after an error, the job must be gone before its locks are
         for lock in filter(None, locks):
             lock.release()
         store.close()
     owner.runner.pipes.abandon_strays()
-    result = owner.result
-    if result.alarming and not result.is_own_exit and owner.own_status != BROKEN_PIPE:
-        owner.console.warn(f"{job.name}: {result.reason}")
+    remark = remark_by_hand(job.name, owner.result)
+    if remark and owner.own_status != BROKEN_PIPE:
+        owner.console.warn(remark)
     owner.console.drain()
-    return owner.own_status or (0 if result.outcome == OK else result.status or 1)
+    return owner.own_status or status_by_hand(owner.result)

@@ -105,6 +105,7 @@ class Inquiry:
         running = (self._running or {}).get(listing.name, int(bool(recent.running)))
         return {
             "name": listing.name,
+            "has_own_name": listing.has_own_name,
             "source": listing.source,
             "schedule": listing.schedule,
             "enabled": listing.enabled,

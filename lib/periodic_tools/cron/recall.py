@@ -1,4 +1,15 @@
-"""Taking up an earlier daemon's work: its progress, its counts, and the runs that died with it."""
+"""Taking up an earlier daemon's work: its progress, its counts, and the runs that died with it.
+
+`_read` and all that it calls run on the archive's thread. They read the stores, and change
+nothing in the daemon. `_apply` takes their answer on the loop, and passes over a job that a
+reload has changed meanwhile. One read is under way at a time. Jobs do not wait for it.
+
+A run is judged dead if its entry says "running", it began before we did, and its lock is free.
+Only a daemon that can see that lock may judge. Any host may do so for a job whose lock is in the
+database. For a job with a lock on one host, only that host may. A shared job with allow_overlap
+has no lock, so no one judges it. The history is read again after the lock, since a run writes
+its result just before it lets go.
+"""
 
 from __future__ import annotations
 
@@ -74,6 +85,7 @@ class Recall:
             locks[0] if locks else "",
             time.time(),
             self._planner.next_time(job.name),
+            job.has_own_name,
         )
 
     def after_load(self, planned: list[Job]) -> None:
@@ -179,7 +191,8 @@ class Recall:
             tally.last_success = tally.last_success or past.last_success
         if past.died:
             self._site.log.say("error", "failed", f"failed: {past.died.reason}", job.name)
-            self._site.conclude(job, past.died)
+            self._site.count(job, past.died)
+            self._books.add_history(job, past.died)
             self._books.keep_output(job, b"[its output was lost with pp_cron]\n", [catalog.OUTPUT, catalog.FAILURE])
             self._site.alert(job, past.died, new_run_id(), Tail(1))
         desk = self._books.desk_of(job)

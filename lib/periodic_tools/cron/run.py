@@ -1,4 +1,26 @@
-"""The daemon's side of one run: its claim, where its output goes, and who hears of its result."""
+"""The daemon's side of one run: its claim, where its output goes, and who hears of its result.
+
+The end of a run, in order: its output's notes, its claim and its history are written; its lock
+is released; its result is logged; its hook and alerts start. So a hook finds the run in
+--history, and no other daemon sees a free lock beside an entry that still says "running".
+
+A run may use two desks. Its job's desk has the claim and the lock, and the archive has the
+history. They differ only under --store, for @reboot and every_host jobs. With one desk the
+release can join the line at once, since a desk keeps the order, and a slow store then costs
+no skipped run. With two, the lock is kept until the archive has answered.
+
+We do not wait for a store that is away or silent (see Desk.write). The log then says that the
+result is not stored, and the rest goes ahead; a database gets the record when it is back. This
+never spoils a success. The work is done, and the claim was written before the start, so the
+run cannot be repeated. To call it failed would only run on_failure after a good backup.
+
+Every host submits a run for each scheduled time, and one wins the claim. For the others, and
+for a run beyond the job's `repeat`, `_is_news` is False: it leaves no history, log line or alert.
+
+The count for `repeat` is the store's number of earlier runs, or our own `begun` if that is
+higher, since the store may leave out runs in flight. A run counts from its claim. It is taken
+off again if it never started, said "later" or was cut short.
+"""
 
 from __future__ import annotations
 
@@ -39,7 +61,7 @@ _TAIL_LINES = 20
 
 class CronRun(Owner):
     def __init__(self, site: Site, planner: Planner, job: Job, occasion: Occasion, active: set[CronRun]) -> None:
-        """It submits itself. `active` has the runs that hold their jobs, and it joins them while it does."""
+        """`active` has the runs that hold their jobs, and it joins them while it does."""
         self.job = job
         self.scheduled = occasion.scheduled
         self.tail = Tail(_MAILED_HALF, _MAILED_HALF) if job.alerts.mailto else Tail(_KEPT_OUTPUT)
@@ -56,7 +78,22 @@ class CronRun(Owner):
         self._is_news = True  # False if the run is another host's, or not wanted at all
         self._was_active = False
         self._in_attempt = False
-        self.run = site.runner.submit(site.specs.command(job, occasion.scheduled), self)
+        self._run: Run | None = None
+
+    @property
+    def has_process(self) -> bool:
+        return bool(self._run and self._run.child)
+
+    def submit(self) -> None:
+        self._run = self._site.runner.submit(self._site.specs.command(self.job, self.scheduled), self)
+
+    def abort(self, reason: str) -> None:
+        assert self._run
+        self._run.abort(reason)
+
+    def _lock_lost(self, reason: str) -> None:
+        assert self._run
+        self._run.end(Result(UNFINISHED, 1, reason), GRACE_AFTER_LOSS)
 
     def claim(self, then: Callable[[Result | None], object]) -> None:
         occasion = self._occasion
@@ -68,7 +105,7 @@ class CronRun(Owner):
             [] if occasion.missed or self._was_active else self._site.books.lock_names(self.job),
             must_win=occasion.must_win,
             on_answer=lambda failure: then(self._judge(failure)),
-            on_loss=lambda reason: self.run.end(Result(UNFINISHED, 1, reason), GRACE_AFTER_LOSS),
+            on_loss=self._lock_lost,
         )
         self._desk.request(self._request)
 
@@ -151,30 +188,51 @@ class CronRun(Owner):
         self._set_in_attempt(False)
 
     def record(self, result: Result, then: OnWritten) -> None:
-        """The desk keeps the order, so the lock is released after this is written, and we need not wait."""
-        request = self._request
+        def written(failure: Failure | None) -> None:
+            if failure and result.attempts:
+                self._say("error", "not_stored", f"its result is not stored yet: {failure}", result)
+            then(None)
+
         if result.outcome == UNDISPATCHED:
             result.outcome = MISSED
             result.reason = "the daemon stopped just as it was to start"
-            self._is_news = request is not None
-        if request and request.won and request.claim and (request.claim.catch_up or request.claim.counted):
-            claim = request.claim
-            cut_short = result.outcome == UNFINISHED or (self in self._active and not result.attempts)
-            ending = CUT_SHORT if cut_short else RAN if result.attempts and result.outcome != LATER else PASSED
-            self._desk.settle(claim, ending)
-            if claim.counted and ending != RAN and self in self._active:
-                self._tally.begun -= 1
-                self._planner.note_runs(self.job, self._tally.begun)
-        if self._is_news and (result.attempts or not self._occasion.by_hand):
-            self._write_history(result)
-        then(None)
+            self._is_news = self._request is not None
+        settles = self._settle(result)
+        has_entry = self._is_news and bool(result.attempts or not self._occasion.by_hand)
+        if not (settles or has_entry):
+            then(None)
+            return
+        if has_entry:
+            self._conclude_entry(result)
+        books = self._site.books
+        books.add_result(self.job, self._entry if has_entry else None, settles, written)
+        if self._desk is books.archive:
+            self.release()
 
-    def _write_history(self, result: Result) -> None:
+    def _settle(self, result: Result) -> bool:
+        """Returns whether the store must hear what became of the claim."""
+        request = self._request
+        claim = request.claim if request and request.won else None
+        if not (claim and (claim.catch_up or claim.counted)):
+            return False
+        if result.outcome == UNFINISHED or (self in self._active and not result.attempts):
+            ending = CUT_SHORT
+        elif result.attempts and result.outcome != LATER:
+            ending = RAN
+        else:
+            ending = PASSED
+        self._desk.settle(claim, ending)
+        if claim.counted and ending != RAN and self in self._active:
+            self._tally.begun -= 1
+            self._planner.note_runs(self.job, self._tally.begun)
+        return True
+
+    def _conclude_entry(self, result: Result) -> None:
         self._entry.conclude(result)
         self._entry.next = self._planner.next_time(self.job.name)
         if not result.attempts:
             self._entry.status = None
-        self._site.conclude(self.job, self._entry)
+        self._site.count(self.job, self._entry)
         tail = self.tail.end(_KEPT_OUTPUT)
         kinds = [catalog.OUTPUT] if tail or self._tally.has_output else []
         kinds += [catalog.FAILURE] if result.alarming else []
@@ -183,8 +241,10 @@ class CronRun(Owner):
             self._site.books.keep_output(self.job, cut_middle(b"", self.tail.size - len(tail), tail), kinds)
 
     def release(self) -> None:
+        """A second call does nothing."""
         if self._request:
             self._desk.release(self._request)
+            self._request = None
         if self in self._active:
             self._active.remove(self)
             self._tally.active -= 1

@@ -157,7 +157,7 @@ class Service:
         for run in runs:
             run.followers.on_end.append(ended)
         for run in runs:
-            run.run.abort("stopped by hand")
+            run.abort("stopped by hand")
 
     def _pause(self, store: Store, job: Job, paused: bool) -> None:
         catalog.set_paused(store, job.name, paused)

@@ -59,14 +59,13 @@ class Site:
             self.couriers.append(Courier(self.supervisor, self.pipes, self.specs.environment, self._complain))
         return self.couriers[0]
 
-    def conclude(self, job: Job, entry: Entry) -> None:
-        """A run has ended, or was skipped or missed."""
+    def count(self, job: Job, entry: Entry) -> None:
+        """Count a run that has ended, or was skipped or missed."""
         tally = self.tallies[job.name]
         tally.add(entry)
         if entry.has_run and entry.outcome == OK:
             tally.last_success = entry.start + entry.duration
         self.any_failed |= entry.alarming
-        self.books.add_history(job, entry)
 
     def alert(self, job: Job, entry: Entry, run_id: str, output: Tail) -> None:
         """For a success or a failure, and not for a skip or a "later"."""

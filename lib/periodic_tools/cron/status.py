@@ -52,15 +52,14 @@ def _table(jobs: list[dict[str, Any]]) -> str:
 
 
 def _row(job: dict[str, Any], now: float) -> list[str]:
-    file, _, line = os.path.basename(job["source"]).rpartition(":")
-    is_unnamed = job["name"].startswith(f"{file}-")
+    line = job["source"].rpartition(":")[2]
     next_run = _when(job["next_run"], now)
     if job["state"] in ("disabled", "paused"):
         next_run = job["state"]
     elif job["state"] == "overdue":
         next_run += " (overdue)"
     return [
-        f"{job['name']} (line {line})" if is_unnamed else job["name"],
+        job["name"] if job["has_own_name"] else f"{job['name']} (line {line})",
         (job["last_result"] or "-")[:_LONGEST_RESULT],
         _when(job["last_start"], now),
         "-" if job["last_duration"] is None else format_duration(job["last_duration"]),
