@@ -16,7 +16,7 @@ from periodic_tools.core.calendar.schedule import Schedule, parse_schedule
 from periodic_tools.core.calendar.zones import check_tz_variable, find_zone
 from periodic_tools.core.cli import whole_number, yes_or_no
 from periodic_tools.core.errors import Failure, printable
-from periodic_tools.core.jobs.spec import Rules
+from periodic_tools.core.jobs.spec import RULE_KEYS, Rules
 from periodic_tools.core.names import digest
 
 TYPE_CHECKING = False
@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 _LONGEST_VALUE = 128_000  # the kernel's limit for one argument is 131,072 bytes
 _SIZE_UNITS = {"": 1, "k": 1 << 10, "m": 1 << 20, "g": 1 << 30}
 _PATH_KEYS = ("log_file", "workdir", "env_file")
-_RULE_KEYS = ("timeout", "retries", "retry_delay", "ok_status", "later_status", "on_stop")
+_RULE_KEYS = (*RULE_KEYS, "on_stop")
 
 
 class Job:

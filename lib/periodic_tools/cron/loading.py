@@ -90,7 +90,7 @@ def _fit_to_daemon(file: JobFile) -> None:
     reading = file.reading
     users = set()
     env_files = set()
-    notify_urls = set()
+    recipients: set[str] = set()
     for job in file.jobs:
         if job.catch_up and not (reading.has_state or reading.checking):
             file.refuse(job.line, "catch_up needs --state DIR or --store URL")
@@ -102,9 +102,8 @@ def _fit_to_daemon(file: JobFile) -> None:
         if job.env_file and job.env_file not in env_files:
             env_files.add(job.env_file)
             _check_env_file(job, file)
-        if job.alerts.notify and job.alerts.notify not in notify_urls:
-            notify_urls.add(job.alerts.notify)
-            _check_notify_urls(job, file)
+        if job.alerts.texts:
+            _verify_channels(job, file, recipients)
     file.errors += name_clashes(file, {})
 
 
@@ -120,14 +119,17 @@ def _check_user(job: Job, file: JobFile) -> None:
             file.refuse(job.line, failure)
 
 
-def _check_notify_urls(job: Job, file: JobFile) -> None:
+def _verify_channels(job: Job, file: JobFile, verified: set[str]) -> None:
     """A mistake must not wait to be found by the first failure."""
-    from periodic_tools.core.alerts.channels import verify_notify_urls
-
-    try:
-        verify_notify_urls(job.alerts.notify, "notify")
-    except Failure as failure:
-        file.refuse(job.line, failure)
+    for channel in job.alerts.channels:
+        recipients = job.alerts.texts[channel.key]
+        if recipients in verified:
+            continue
+        verified.add(recipients)
+        try:
+            channel.verify(recipients, channel.key)
+        except Failure as failure:
+            file.refuse(job.line, failure)
 
 
 def _check_env_file(job: Job, file: JobFile) -> None:

@@ -64,7 +64,7 @@ class CronRun(Owner):
         """`active` has the runs that hold their jobs, and it joins them while it does."""
         self.job = job
         self.scheduled = occasion.scheduled
-        self.tail = Tail(_MAILED_HALF, _MAILED_HALF) if job.alerts.mailto else Tail(_KEPT_OUTPUT)
+        self.tail = Tail(_MAILED_HALF, _MAILED_HALF) if job.alerts.wants_body else Tail(_KEPT_OUTPUT)
         self.followers = Followers()
         self._site = site
         self._planner = planner

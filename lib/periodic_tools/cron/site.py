@@ -70,7 +70,7 @@ class Site:
     def alert(self, job: Job, entry: Entry, run_id: str, output: Tail) -> None:
         """For a success or a failure, and not for a skip or a "later"."""
         settings = job.alerts
-        if not (settings.ping or settings.has_channel):
+        if not (settings.ping or settings.channels):
             return
         from periodic_tools.core.alerts.channels import PING_BODY, News
         from periodic_tools.core.alerts.courier import AlarmNote

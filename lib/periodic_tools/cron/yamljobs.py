@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import UTC, tzinfo
 
+from periodic_tools.core.alerts.channels import CHANNELS
 from periodic_tools.core.calendar.duration import parse_duration
 from periodic_tools.core.calendar.zones import find_zone
 from periodic_tools.core.cli import one_of
@@ -18,7 +19,8 @@ from periodic_tools.cron.yamltree import Misread, Node, read_documents
 
 _VARIABLE = re.compile(r"\$\{(\w+)(?::-([^{}]*))?\}")
 _SHELL_CODE = ("command", "on_failure", "on_success")  # the shell expands these, and safely
-_LIST_SEPARATORS = {"save_output": ",", "mailto": ",", "ok_status": ",", "later_status": ",", "notify": " "}
+_LIST_SEPARATORS = {"save_output": ",", "ok_status": ",", "later_status": ","}
+_LIST_SEPARATORS |= {key: channel.separator for key, channel in CHANNELS.items()}
 _CRON_KEYS = ("timezone", "grace_period", "jobs")
 _LEVEL_ALIASES = {"warning": "warn", "panic": "error", "fatal": "error"}
 _ABSENT = Node(None, 1)

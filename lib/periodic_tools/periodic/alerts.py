@@ -21,7 +21,7 @@ import os
 
 from periodic_tools.core.alerts.channels import LARGEST_MAIL, PING_BODY, News
 from periodic_tools.core.alerts.courier import AlarmNote, Courier
-from periodic_tools.core.errors import Failure, without_password
+from periodic_tools.core.errors import Failure, without_passwords
 from periodic_tools.core.history.entries import HOST
 from periodic_tools.core.jobs.capture import STDERR, STDOUT, Pipes
 from periodic_tools.core.jobs.result import LATER, OK
@@ -106,7 +106,7 @@ class PeriodicAlerts:
             self._open_folders.update(self._settings.pings)
         for folder in list(self._open_folders):
             self.after_folder(folder)
-        if self._settings.hooks or self._settings.alerts.ping or self._settings.alerts.has_channel:
+        if self._settings.hooks or self._settings.alerts.ping or self._settings.alerts.channels:
             verdict = self._judge(None)
             if verdict and (verdict.complaint or self._has_begun):
                 self._ping(None, verdict)
@@ -128,7 +128,7 @@ class PeriodicAlerts:
                 return _Verdict(ending.result.alarm_status, part_path=path, complaint=complaint, tail=ending.tail)
         trouble = tally.trouble or self._workshop.stop
         if trouble:
-            complaint = " ".join(map(without_password, str(trouble).split(" ")))
+            complaint = without_passwords(str(trouble))
             return _Verdict(shell_status(trouble.status), complaint=complaint)
         if tally.is_busy or any(ending.result.outcome == LATER for ending in endings):
             return None

@@ -15,10 +15,9 @@ if TYPE_CHECKING:
 
 def report(kind: str, settings: PeriodicSettings, options: Arguments, now: float) -> int:
     """`kind` is the option that asks for it."""
-    if settings.alerts.notify and kind in ("--dry-run", "--check"):
-        from periodic_tools.core.alerts.channels import verify_notify_urls
-
-        verify_notify_urls(settings.alerts.notify, "PERIODIC_NOTIFY")
+    if kind in ("--dry-run", "--check"):
+        for channel in settings.alerts.channels:
+            channel.verify(settings.alerts.texts[channel.key], f"PERIODIC_{channel.key.upper()}")
     store = open_store(settings.store)
     try:
         plan = Plan(settings, store, now)

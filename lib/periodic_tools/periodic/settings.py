@@ -8,7 +8,7 @@ from periodic_tools.core.alerts.settings import ALERT_KEYS, AlertSettings, check
 from periodic_tools.core.calendar.duration import parse_duration
 from periodic_tools.core.cli import whole_number, yes_or_no
 from periodic_tools.core.errors import Failure, warn
-from periodic_tools.core.jobs.spec import Rules
+from periodic_tools.core.jobs.spec import RULE_KEYS, Rules
 from periodic_tools.core.store import store_url
 from periodic_tools.core.store.part_names import ROOT_LOCKFILE
 from periodic_tools.periodic.folders import Folder, base_folder
@@ -25,14 +25,7 @@ STOPS_FOLDER = "folder"
 STOPS_NOTHING = "nothing"
 
 # Each sets one of the Rules: for all parts if it is plain, and by part if it is associative.
-_RULE_VARIABLES = {
-    "PERIODIC_TIMEOUT": "timeout",
-    "PERIODIC_TIMEOUTS": "timeout",
-    "PERIODIC_RETRIES": "retries",
-    "PERIODIC_RETRY_DELAY": "retry_delay",
-    "PERIODIC_OK_STATUS": "ok_status",
-    "PERIODIC_LATER_STATUS": "later_status",
-}
+_RULE_VARIABLES = {f"PERIODIC_{rule.upper()}": rule for rule in RULE_KEYS} | {"PERIODIC_TIMEOUTS": "timeout"}
 _HOOK_VARIABLES = ("PERIODIC_ON_START", "PERIODIC_ON_SUCCESS", "PERIODIC_ON_FAILURE")
 _PLAIN = "0"  # bash gives a plain variable's value this key
 

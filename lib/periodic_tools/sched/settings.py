@@ -8,7 +8,7 @@ import time
 from periodic_tools.core.calendar.duration import parse_duration
 from periodic_tools.core.cli import whole_number
 from periodic_tools.core.errors import Failure
-from periodic_tools.core.jobs.spec import Rules
+from periodic_tools.core.jobs.spec import RULE_KEYS, Rules
 from periodic_tools.core.system.limits import usable_cpus
 from periodic_tools.core.system.spawn import caller_environment, without_store
 from periodic_tools.sched.columns import Columns, Combined, Csv, Separated
@@ -33,13 +33,8 @@ _VARIABLES = {
     "--on-finish": "SCHED_FINALIZE_CB",
     "--on-error": "SCHED_FAIL_MSG_CB",
 }
-_RULES = {
-    "--job-timeout": "timeout",
-    "--grace": "grace",
-    "--retries": "retries",
-    "--retry-delay": "retry_delay",
-    "--ok-status": "ok_status",
-}
+_RULES = {f"--{rule.replace('_', '-')}": rule for rule in (*RULE_KEYS, "grace") if rule != "timeout"}
+_RULES["--job-timeout"] = "timeout"  # --timeout is the whole batch's
 _EXCLUDES = {
     "--null": "--words --delimiter",
     "--words": "--delimiter --params --csv",
@@ -109,7 +104,7 @@ class BatchSettings:
         self.jobs = usable_cpus() if jobs is None else parse_jobs(jobs, _called(options, "--jobs"), usable_cpus())
         self.rules = Rules()
         for option, rule in _RULES.items():
-            text = given(options, option)
+            text = given(options, option) if option in options else None
             if text is not None:
                 self.rules.set(rule, text, _called(options, option))
         self.idle_timeout = _duration(options, "--idle-timeout")

@@ -1,5 +1,7 @@
 """The ways to deliver news. Each turns it into jobs: what to run, and what that reads on stdin.
 
+A `Channel` in CHANNELS is all that a new way needs: both commands take their settings from that list.
+
 A delivery is a process of its own, so that a server that hangs can be timed out, and so that a
 daemon does not grow by an HTTP library. Secrets travel on stdin, never as arguments.
 """
@@ -14,13 +16,11 @@ from periodic_tools.core.jobs.spec import JobSpec, Rules
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable
-
-    from periodic_tools.core.alerts.settings import AlertSettings
     from periodic_tools.core.system.spawn import Environment
 
 LARGEST_MAIL = 512 << 10
 PING_BODY = 10_000
+_LONGEST_VERIFY = 30
 _NOTIFY_BODY = 3000  # chat services refuse much more
 _DELIVER = [sys.executable, "-P", "-m", "periodic_tools.core.alerts.deliver"]
 
@@ -34,32 +34,89 @@ class News:
         self.routine = routine  # a success that even `alert_on=always` does not tell
 
 
-def _mail(settings: AlertSettings, news: News, environment: Environment) -> list[JobSpec]:
-    addresses = settings.mailto.replace(",", " ").split()
-    if any(address.startswith(("-", "|")) for address in addresses):
-        raise Failure(f"cannot mail {settings.mailto}: an address must not start with - or |")
-    # Some mail programs obey a line that starts with ~, stop at a lone dot, or refuse a NUL.
-    # s-nail also refuses bytes that are not text in its locale.
-    lines = _as_text(news.body).encode().splitlines()
-    text = b"".join(b" " + line + b"\n" if line[:1] == b"~" or line == b"." else line + b"\n" for line in lines)
-    sender = ["-r", settings.mailfrom] if settings.mailfrom else []
-    argv = ["mail", "-s", news.subject, *sender, *addresses]
-    rules = Rules().but(timeout=60)
-    return [JobSpec(f"mail {settings.mailto}", argv, environment, rules, variables={b"LC_ALL": b"C.UTF-8"}, stdin=text)]
+class Channel:
+    key = ""  # the setting that lists its recipients, and turns it on
+    other_keys: tuple[str, ...] = ()
+    separator = " "  # between recipients
+    takes_body = False  # and not only the tail
+
+    def check(self, recipients: str, called: str) -> None:
+        """At each reading of the settings, so it must be quick. `called` is the key or variable."""
+
+    def verify(self, recipients: str, called: str) -> None:
+        """A slower check, which sends nothing."""
+
+    def jobs(self, settings: dict[str, str], news: News, environment: Environment) -> list[JobSpec]:
+        raise NotImplementedError
+
+    def explain(self, reason: str, said: str) -> str:
+        """Why a job failed, from how it ended and the last that it printed."""
+        return said or reason
 
 
-def _notify(settings: AlertSettings, news: News, environment: Environment) -> list[JobSpec]:
-    """A job for each URL, so that a retry does not repeat what the others have delivered."""
-    body = _as_text(news.tail[-_NOTIFY_BODY:]).strip() or news.subject
-    rules = Rules().but(timeout=30, retries=2, retry_delay=1)
-    jobs = []
-    for number, url in enumerate(settings.notify.split(), 1):
-        request = _json({"url": url, "title": news.subject, "body": body, "alarming": news.alarming})
-        jobs.append(JobSpec(f"notify URL {number}", [*_DELIVER, "notify"], environment, rules, stdin=request))
-    return jobs
+class _Mail(Channel):
+    key = "mailto"
+    other_keys = ("mailfrom",)
+    separator = ","
+    takes_body = True
+
+    def jobs(self, settings: dict[str, str], news: News, environment: Environment) -> list[JobSpec]:
+        recipients = settings[self.key]
+        addresses = recipients.replace(",", " ").split()
+        if any(address.startswith(("-", "|")) for address in addresses):
+            raise Failure(f"cannot mail {recipients}: an address must not start with - or |")
+        # Some mail programs obey a line that starts with ~, stop at a lone dot, or refuse a NUL.
+        # s-nail also refuses bytes that are not text in its locale.
+        lines = _as_text(news.body).encode().splitlines()
+        text = b"".join(b" " + line + b"\n" if line[:1] == b"~" or line == b"." else line + b"\n" for line in lines)
+        sender = ["-r", settings["mailfrom"]] if settings.get("mailfrom") else []
+        argv = ["mail", "-s", news.subject, *sender, *addresses]
+        rules = Rules().but(timeout=60)
+        variables = {b"LC_ALL": b"C.UTF-8"}
+        return [JobSpec(f"mail {recipients}", argv, environment, rules, variables=variables, stdin=text)]
+
+    def explain(self, reason: str, said: str) -> str:
+        return f"mail ended with {reason}: {said}" if said else reason
 
 
-CHANNELS: dict[str, Callable[[AlertSettings, News, Environment], list[JobSpec]]] = {"mailto": _mail, "notify": _notify}
+class _Notify(Channel):
+    """Its URLs are secrets, so no message repeats them."""
+
+    key = "notify"
+
+    def check(self, recipients: str, called: str) -> None:
+        from importlib.machinery import PathFinder
+
+        if not PathFinder.find_spec("apprise"):  # importing it would take half a second
+            raise Failure(
+                f"{called} needs apprise; install periodic-tools with the extra [notify], or run: pip install apprise"
+            )
+        if not all("://" in word for word in recipients.split()):
+            raise Failure(f"{called} must list apprise URLs, such as ntfys://ntfy.example/backups, with spaces between")
+
+    def verify(self, recipients: str, called: str) -> None:
+        import subprocess
+
+        urls = _json(recipients.split())
+        try:
+            answer = subprocess.run([*_DELIVER, "verify"], input=urls, capture_output=True, timeout=_LONGEST_VERIFY)
+        except subprocess.TimeoutExpired:  # a slow machine is no reason to refuse the jobs
+            return
+        if answer.stdout:
+            raise Failure(f"{called}: {os.fsdecode(answer.stdout).strip()}")
+
+    def jobs(self, settings: dict[str, str], news: News, environment: Environment) -> list[JobSpec]:
+        """A job for each URL, so that a retry does not repeat what the others have delivered."""
+        body = _as_text(news.tail[-_NOTIFY_BODY:]).strip() or news.subject
+        rules = Rules().but(timeout=30, retries=2, retry_delay=1)
+        jobs = []
+        for number, url in enumerate(settings[self.key].split(), 1):
+            request = _json({"url": url, "title": news.subject, "body": body, "alarming": news.alarming})
+            jobs.append(JobSpec(f"notify URL {number}", [*_DELIVER, "notify"], environment, rules, stdin=request))
+        return jobs
+
+
+CHANNELS = {channel.key: channel for channel in (_Mail(), _Notify())}
 
 
 def ping_job(url: str, status: int | None, run_id: str, output: bytes, environment: Environment) -> JobSpec:
@@ -68,15 +125,6 @@ def ping_job(url: str, status: int | None, run_id: str, output: bytes, environme
     request = _json({"url": url, "event": event, "rid": run_id}) + b"\n" + output[-PING_BODY:]
     rules = Rules().but(timeout=10, retries=1 if status is None else 2, retry_delay=1)
     return JobSpec("ping the monitor", [*_DELIVER, "ping"], environment, rules, stdin=request)
-
-
-def verify_notify_urls(urls: str, called: str) -> None:
-    """Ask apprise whether it knows them, and send nothing. It takes half a second."""
-    import subprocess
-
-    answer = subprocess.run([*_DELIVER, "verify"], input=_json(urls.split()), capture_output=True)
-    if answer.stdout:
-        raise Failure(f"{called}: {os.fsdecode(answer.stdout).strip()}")
 
 
 def _json(value: object) -> bytes:

@@ -10,7 +10,7 @@ from __future__ import annotations
 import os
 import time
 
-from periodic_tools.core.alerts.channels import CHANNELS, ping_job
+from periodic_tools.core.alerts.channels import Channel, ping_job
 from periodic_tools.core.calendar.duration import format_duration
 from periodic_tools.core.errors import Failure, write_all
 from periodic_tools.core.files import move_up
@@ -88,8 +88,9 @@ class _Errand(Owner):
 
 
 class _Delivery(_Errand):
-    def __init__(self, spec: JobSpec, runner: Runner, then: Callable[[bool], object]) -> None:
+    def __init__(self, spec: JobSpec, runner: Runner, then: Callable[[bool], object], channel: Channel) -> None:
         super().__init__(spec, runner, then)
+        self._channel = channel
         self._said = Tail(300)
 
     def destinations(self) -> Sequence[Destination]:
@@ -97,9 +98,7 @@ class _Delivery(_Errand):
 
     def complaint(self, result: Result) -> str:
         said = os.fsdecode(self._said.end(300)).strip()
-        if said and self.spec.argv[0] == "mail":
-            said = f"mail ended with {result.reason}: {said}"
-        return f"cannot {self.spec.name}: {said or result.reason}"
+        return f"cannot {self.spec.name}: {self._channel.explain(result.reason, said)}"
 
 
 class _Hook(_Errand):
@@ -165,7 +164,7 @@ class Courier:
     def ping(self, sender: str, url: str, status: int | None, run_id: str, output: bytes = b"") -> None:
         """With no status, it tells of a start."""
         spec = ping_job(url, status, run_id, output, self._environment)
-        self._queue((sender, "ping"), _Delivery(spec, self.deliveries, ignore))
+        self._queue((sender, "ping"), _Delivery(spec, self.deliveries, ignore, Channel()))
 
     def announce(self, sender: str, settings: AlertSettings, news: News, note: AlarmNote) -> None:
         """Through every channel that is set, if alert_on says so."""
@@ -183,7 +182,7 @@ class Courier:
             self._told_at[sender] = 0 if news.alarming else 1
             note.clerk.ask(lambda: note.undo(news.alarming), ignore, ignore)
 
-        if not settings.has_channel:
+        if not settings.channels:
             return
         if settings.alert_on == "change":
             self._undecided += 1
@@ -198,18 +197,20 @@ class Courier:
     def _tell(self, sender: str, settings: AlertSettings, news: News, if_unheard: Callable[[], object]) -> None:
         def delivered(succeeded: bool) -> None:
             answers.append(succeeded)
-            if len(answers) == len(specs) and not any(answers):
+            if len(answers) == len(deliveries) and not any(answers):
                 if_unheard()
 
         answers: list[bool] = []
-        specs: list[JobSpec] = []
-        for key, compose in CHANNELS.items():
+        deliveries: list[_Delivery] = []
+        for channel in settings.channels:
             try:
-                specs += compose(settings, news, self._environment) if getattr(settings, key, "") else []
+                specs = channel.jobs(settings.texts, news, self._environment)
             except Failure as failure:
                 self._complain(sender, str(failure))
-        for spec in specs:
-            self._queue((sender, spec.name), _Delivery(spec, self.deliveries, delivered))
+                continue
+            deliveries += [_Delivery(spec, self.deliveries, delivered, channel) for spec in specs]
+        for delivery in deliveries:
+            self._queue((sender, delivery.spec.name), delivery)
 
     def _queue(self, name: LaneName, errand: _Errand) -> None:
         lane = self._lanes.setdefault(name, deque())

@@ -12,6 +12,9 @@ if TYPE_CHECKING:
 
 _LONGEST_BACKOFF = 3600
 
+# Each is a job key of pp_cron and a PERIODIC_ variable, and an option of pp_sched if its usage has one.
+RULE_KEYS = ("timeout", "retries", "retry_delay", "ok_status", "later_status")
+
 
 class Rules:
     """Each is a setting that users may give. Defaults are class attributes; `set` reads a user's text."""
