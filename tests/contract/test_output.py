@@ -52,8 +52,12 @@ def test_a_part_that_outlives_kill_9_still_reaches_the_log(way, site):
     site.touch("go")
     site.wait_for("ended")
     site.assert_nothing_runs()
-    log = site.text_of("state/log/*")
-    assert [log.count(f"<{number}>") for number in "123"] == [1, 1, 1]
+
+    def is_whole():
+        log = site.text_of("state/log/*")
+        return [log.count(f"<{number}>") for number in "123"] == [1, 1, 1]
+
+    eventually(is_whole, "the log has each line once")  # the heirs lack our environment, so they were not awaited
 
 
 @each(*PRINTING)
