@@ -228,7 +228,7 @@ def test_notes_are_private_unless_public(connect):
 
 
 def test_outputs_in_memory_are_bounded_and_keep_their_ends():
-    store = MemoryStore("")
+    store = MemoryStore("", ("output", "failure"))
     store.replace_note("output/small", b"short")
     for number in range(300):
         store.replace_note(f"failure/{number}", b"x" * 100_000 + b"end")

@@ -177,4 +177,4 @@ def _open_state(folder: str) -> Store:
 
 def _open_memory() -> Store:
     folder = runtime_folder()
-    return MemoryStore(f"{folder}/.jobs" if folder else "")
+    return MemoryStore(f"{folder}/.jobs" if folder else "", (catalog.OUTPUT, catalog.FAILURE))

@@ -72,7 +72,8 @@ class _Catalog:
         fields = json.loads(note)
         self.id = note_name.partition("/")[2]
         self.written = float(fields["written"])
-        self.jobs = {job[0]: ListedJob(*job[: len(ListedJob.__slots__)]) for job in fields["jobs"]}
+        listings = (ListedJob(*job[: len(ListedJob.__slots__)]) for job in fields["jobs"])
+        self.jobs = {listing.name: listing for listing in listings}
         self.is_replaced = False
 
 
@@ -81,7 +82,9 @@ def write_catalog(store: Store, id: str, listings: list[ListedJob]) -> None:
     jobs = [[getattr(listing, field) for field in ListedJob.__slots__] for listing in listings]
     text = json.dumps({"version": _VERSION, "written": time.time(), "jobs": jobs})
     store.replace_note(f"{_CATALOG}/{id}", text.encode())
-    for catalog in _catalogs(store) if len(store.note_names(_CATALOG)) > 1 else []:
+    if len(store.note_names(_CATALOG)) < 2:
+        return
+    for catalog in _catalogs(store):
         if catalog.is_replaced and catalog.id != id:
             store.replace_note(f"{_CATALOG}/{catalog.id}", b"")
             set_alive(store, catalog.id, False)

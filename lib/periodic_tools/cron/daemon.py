@@ -137,7 +137,7 @@ class Daemon:
         return bool(self.planner.timetable.entries or self.site.runner.runs or self.recall.busy or self._has_errands())
 
     def _has_errands(self) -> bool:
-        return any(desk.busy for desk in self.site.books.desks) or any(each.busy for each in self.site.couriers)
+        return any(desk.busy for desk in self.site.books.desks) or self.site.is_alerting
 
     def _look_at_files(self, at_once: bool) -> None:
         def look() -> Loaded | None:  # on the loader's thread, so that no job waits for a disk or a parser
@@ -206,8 +206,7 @@ class Daemon:
             desk.stop_waiting(Failure("the daemon stopped"))
         for name in site.books.unwritten_results():
             self._log.say("error", "not_stored", "its result is not stored: the daemon stopped first", name)
-        for courier in site.couriers:
-            courier.stop("stopped with the daemon", grace=0 if self._stops > 1 else 1)
+        site.stop_alerts(grace=0 if self._stops > 1 else 1)
         self._wait_while(lambda: bool(site.supervisor.children), NEVER, patient=True)
         site.pipes.abandon_strays()
         for desk in site.books.desks:

@@ -53,7 +53,7 @@ class _Foreground(Owner):
         return [Relay(self.console)]
 
     def before_start(self, run: Run) -> Sequence[int]:
-        self._specs.complete(run.spec, self._job)
+        self._specs.prepare_attempt(run.spec, self._job)
         return self._lock_fds
 
     def retrying(self, result: Result, delay: float) -> None:

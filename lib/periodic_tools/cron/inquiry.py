@@ -8,6 +8,7 @@ from __future__ import annotations
 import time
 
 from periodic_tools.core.calendar.period import iso_time
+from periodic_tools.core.calendar.timetable import LATEST_START
 from periodic_tools.core.errors import Failure
 from periodic_tools.core.history.entries import RUNNING, History
 from periodic_tools.core.history.listing import newest_runs, runs_of
@@ -27,7 +28,6 @@ if TYPE_CHECKING:
     # Calls a function with the store, on whichever thread may do so, and returns its answer.
     Ask = Callable[[Callable[[Store], Any]], Any]
 
-_LATEST_START = 300
 _TAIL_LINES = 10
 _JOBS_AT_ONCE = 1000
 
@@ -45,8 +45,16 @@ class Inquiry:
             raise Failure(f"there is no job called '{name}'")
         return self._listings[name]
 
-    def status(self, private: bool) -> list[dict[str, object]]:
-        """Only a `private` answer has commands and output."""
+    def answer(self, request: dict[str, Any], private: bool = True) -> dict[str, Any]:
+        """For the actions status, history and logs. Only a `private` status has commands and output."""
+        if request["action"] == "history":
+            return {"entries": self._history(request["name"], request["most"])}
+        if request["action"] == "logs":
+            return {"output": self._output(request["name"], request["failed"])}
+        # A daemon puts its own values in place of the first four.
+        return {"pid": None, "reload_errors": 0, "bad_files": 0, "passed_over": [], "jobs": self._status(private)}
+
+    def _status(self, private: bool) -> list[dict[str, object]]:
         paused = self._ask(catalog.paused_jobs)
         jobs = [
             self._job_status(listing, history, listing.name in paused) for listing, history in self._histories(None)
@@ -60,10 +68,10 @@ class Inquiry:
                 job["tail"] = [line.decode(errors="replace") for line in lines]
         return jobs
 
-    def history(self, name: str | None, most: int) -> list[NamedEntry]:
+    def _history(self, name: str | None, most: int) -> list[NamedEntry]:
         return newest_runs([self._runs(listing, history) for listing, history in self._histories(name)], most)
 
-    def output(self, name: str, failed: bool) -> bytes:
+    def _output(self, name: str, failed: bool) -> bytes:
         ((_, history),) = self._histories(name)
         ended = (entry for entry in history.newest_first() if entry.attempts and (entry.alarming or not failed))
         if next(ended, None) is None:
@@ -120,28 +128,30 @@ class Inquiry:
             "skipped": totals.skipped,
             "timeouts": totals.timeouts,
             "paused": paused,
-            "state": "disabled"
-            if not listing.enabled
-            else "paused"
-            if paused
-            else self._state(listing, recent, next_time),
+            "state": self._state(listing, paused, recent, next_time),
         }
 
-    def _state(self, listing: catalog.ListedJob, recent: _Recent, next_time: float | None) -> str:
+    def _state(self, listing: catalog.ListedJob, paused: bool, recent: _Recent, next_time: float | None) -> str:
+        if not listing.enabled:
+            return "disabled"
+        if paused:
+            return "paused"
         verdict = recent.verdict
-        is_stuck = recent.skips > 1 and recent.running and recent.running.duration > _LATEST_START
+        is_stuck = recent.skips > 1 and recent.running and recent.running.duration > LATEST_START
         if is_stuck or (verdict and verdict.outcome == MISSED) or self._is_unserved(listing, recent.newest, next_time):
             return "overdue"
         if verdict and verdict.alarming:
             return "failed"
-        return "running" if recent.running else "ok" if verdict else "waiting"
+        if recent.running:
+            return "running"
+        return "ok" if verdict else "waiting"
 
     def _is_unserved(self, listing: catalog.ListedJob, newest: Entry | None, next_time: float | None) -> bool:
         """No daemon has come to the job's next time, and a start now would be too late for it."""
         if self._running is not None or next_time is None:
             return False
         interval = next_time - (newest.scheduled if newest and newest.scheduled else listing.planned_at)
-        return self._now > next_time + listing.offset + min(_LATEST_START, max(2, interval))
+        return self._now > next_time + listing.offset + min(LATEST_START, max(2, interval))
 
 
 class _Recent:

@@ -12,7 +12,7 @@ from datetime import UTC, tzinfo
 
 from periodic_tools.core.alerts.settings import ALERT_KEYS, AlertSettings
 from periodic_tools.core.calendar.duration import parse_duration
-from periodic_tools.core.calendar.schedule import Schedule, parse_schedule
+from periodic_tools.core.calendar.schedule import Every, Schedule, parse_schedule
 from periodic_tools.core.calendar.zones import check_tz_variable, find_zone
 from periodic_tools.core.cli import whole_number, yes_or_no
 from periodic_tools.core.errors import Failure, printable
@@ -125,6 +125,8 @@ class Job:
                 raise Failure(f"the job has no {key}")
         seed = self._seed(shared) if self.jitter or "~" in self.schedule else ""
         self.times = parse_schedule(self.schedule, self.timezone, now, crontab, seed)
+        if shared and isinstance(self.times, Every):  # count from the epoch, so that replicas agree
+            self.times = Every(self.times.interval, self.times.zone, origin=0)
         if self.jitter:
             self.offset = int(digest(seed, 4), 16) / 2**32 * self.jitter
 

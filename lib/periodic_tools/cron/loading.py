@@ -7,7 +7,6 @@ import stat
 import time
 from codecs import BOM_UTF8
 
-from periodic_tools.core.calendar.schedule import Every
 from periodic_tools.core.errors import Failure, attempt
 from periodic_tools.cron.crontab import read_crontab
 from periodic_tools.cron.job import Job
@@ -94,8 +93,6 @@ def _fit_to_daemon(file: JobFile) -> None:
     for job in file.jobs:
         if job.catch_up and not (reading.has_state or reading.checking):
             file.refuse(job.line, "catch_up needs --state DIR or --store URL")
-        if reading.shared and isinstance(job.times, Every):  # so that replicas agree
-            job.times.origin = 0
         if job.user and job.user not in users:
             users.add(job.user)
             _check_user(job, file)

@@ -11,7 +11,7 @@ import os
 import time
 
 from periodic_tools.core.calendar.period import iso_time
-from periodic_tools.core.errors import Failure, printable, write_all
+from periodic_tools.core.errors import printable, write_all
 from periodic_tools.core.jobs.capture import STDERR, STDOUT, enlarge
 from periodic_tools.core.jobs.console import prefixed
 from periodic_tools.core.jobs.outlet import Outlet
@@ -23,18 +23,10 @@ if TYPE_CHECKING:
     from periodic_tools.core.system.loop import Loop
 
 _LEVELS = {"debug": 0, "info": 1, "warn": 2, "error": 3}
-_OTHER_NAMES = {"warning": "warn", "panic": "error", "fatal": "error"}
 _PATIENCE = 5
 _WRITE_SIZE = 1 << 14  # small, so that a slow reader is seen to make progress
 _LINES_AT_ONCE = 1000
 _ROOM_FOR_LAST_WORDS = 1 << 20
-
-
-def parse_level(text: str) -> str:
-    level = _OTHER_NAMES.get(text.lower(), text.lower())
-    if level not in _LEVELS:
-        raise Failure(f"the level must be one of {', '.join(_LEVELS)}; not '{text}'")
-    return level
 
 
 class LogStream(Outlet):
@@ -67,8 +59,11 @@ class LogStream(Outlet):
 
     def _write(self, text: bytes, render: Callable[[], Iterable[bytes]]) -> None:
         unwritten = text.count(b"\n") or 1
+        if self._giving_up:
+            self._cut_off += unwritten
+            return
         try:
-            for lines in render() if not self._giving_up else ():
+            for lines in render():
                 start = 0
                 while start < len(lines) and not self._giving_up:
                     end = lines.rfind(b"\n", start, start + _WRITE_SIZE) + 1 or start + _WRITE_SIZE

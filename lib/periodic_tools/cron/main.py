@@ -23,7 +23,7 @@ The daemon:
   -c, --config DIR    The same as a PATH.
   --system            Crontabs have a user column, and folders hold crontabs.
   --state DIR         Keep history and progress here, so that they outlast a restart.
-  --store URL         Keep them in PostgreSQL, and share the jobs with other hosts.
+  --store URL         Keep them in a database, and share the jobs with other hosts.
   -o, --output DIR    Keep each run's stdout under this spool folder.
   -p, --port PORT     Serve /healthz, /metrics and /status on all interfaces.
   --listen HOST:PORT  Serve them on this address.

@@ -14,7 +14,7 @@ from periodic_tools.core.errors import Failure
 from periodic_tools.core.jobs.capture import STDERR, STDOUT, Destination
 from periodic_tools.core.jobs.outlet import Outlet
 from periodic_tools.core.shortcuts import deque
-from periodic_tools.cron.files import append_to_log, utc_time
+from periodic_tools.cron.logfile import append_to_log, utc_time
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -12,8 +12,8 @@ from __future__ import annotations
 
 import time
 
-from periodic_tools.core.calendar.schedule import Every, Reboot
-from periodic_tools.core.calendar.timetable import LATEST_START, Appointment, Timetable
+from periodic_tools.core.calendar.schedule import Reboot
+from periodic_tools.core.calendar.timetable import LATEST_START, Appointment, Timetable, is_relative
 from periodic_tools.core.store.progress import Claim
 
 TYPE_CHECKING = False
@@ -84,17 +84,12 @@ class Planner:
     def resume(self, job: Job, progress: Progress | None, listed: ListedJob | None, last_next: float | None) -> None:
         """Take up where an earlier daemon left off. `last_next` is the next time that the job's history gives."""
         now = time.time()
-        served = progress.served if progress else 0
-        if listed is None:
-            owed = job.times.next_after(served) if progress and job.catch_up else None
-        elif listed.next is None:  # it was disabled, or had finished
-            owed = None
-        elif (listed.schedule, listed.zone) == (job.schedule, zone_name(job)):
-            owed = listed.next if listed.next > served else job.times.next_after(served, listed.next)
-        else:  # a new schedule owes nothing for the past, unless the old one did
-            old_next = max(listed.next, last_next or 0)
-            owed = old_next if served < old_next <= now else None
-        if owed and (owed + job.offset <= now or (_is_relative(job) and owed < (self.next_time(job.name) or 0))):
+        owed = _owed(job, progress, listed, last_next, now)
+        if not owed:
+            return
+        has_passed = owed + job.offset <= now
+        keeps_its_rhythm = is_relative(job.times) and owed < (self.next_time(job.name) or 0)
+        if has_passed or keeps_its_rhythm:
             self._plan(job, now, owed)
 
     def note_runs(self, job: Job, runs: int) -> None:
@@ -127,17 +122,34 @@ def zone_name(job: Job) -> str:
     return str(job.times.zone or "Local")
 
 
+def _owed(
+    job: Job, progress: Progress | None, listed: ListedJob | None, last_next: float | None, now: float
+) -> float | None:
+    """The first scheduled time that no earlier daemon has served."""
+    served = progress.served if progress else 0
+    if listed is None:
+        return job.times.next_after(served) if progress and job.catch_up else None
+    if listed.next is None:  # it was disabled, or had finished
+        return None
+    if (listed.schedule, listed.zone) != (job.schedule, zone_name(job)):
+        old_next = max(listed.next, last_next or 0)  # a new schedule owes nothing for the past, unless the old one did
+        return old_next if served < old_next <= now else None
+    if listed.next > served:
+        return listed.next
+    return job.times.next_after(served, listed.next)
+
+
 def _occasions(job: Job, scheduled: float, passed: float) -> list[Occasion]:
     """For the scheduled times from this one up to `passed`."""
-    must_win = not _is_relative(job)
+    must_win = not is_relative(job.times)
     if job.catch_up:
         through = passed if passed - scheduled >= 1 else scheduled
         return [Occasion(scheduled, _claim(job, scheduled, through, passed), must_win=must_win)]
     occasions = []
     latest = _latest_in_time(job, scheduled, passed)
     if latest != scheduled:
-        claim = _claim(job, scheduled, passed if latest is None else latest - 1, passed)
-        claim.counted = False
+        through = passed if latest is None else latest - 1
+        claim = _claim(job, scheduled, through, passed, is_run=False)
         missed = f"missed its runs from {job.times.format(scheduled)} until now"
         occasions.append(Occasion(scheduled, claim, must_win=must_win, missed=missed))
     if latest is not None:
@@ -145,9 +157,10 @@ def _occasions(job: Job, scheduled: float, passed: float) -> list[Occasion]:
     return occasions
 
 
-def _claim(job: Job, scheduled: float, through: float, passed: float) -> Claim:
+def _claim(job: Job, scheduled: float, through: float, passed: float, is_run: bool = True) -> Claim:
+    counted = is_run and bool(job.repeat)
     late = passed - scheduled > 1
-    return Claim(job.name, int(scheduled), int(through), catch_up=job.catch_up, counted=bool(job.repeat), late=late)
+    return Claim(job.name, int(scheduled), int(through), catch_up=job.catch_up, counted=counted, late=late)
 
 
 def _latest_in_time(job: Job, scheduled: float, passed: float) -> float | None:
@@ -162,11 +175,6 @@ def _latest_in_time(job: Job, scheduled: float, passed: float) -> float | None:
         latest = following
         following = job.times.next_after(latest, latest)
     return latest
-
-
-def _is_relative(job: Job) -> bool:
-    """It counts real time, so after a step of the clock its scheduled times may come again."""
-    return isinstance(job.times, Every) and job.times.origin is None
 
 
 def _timing(job: Job) -> tuple[object, ...]:

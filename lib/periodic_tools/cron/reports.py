@@ -64,20 +64,9 @@ def _ask_store(store: Store, request: dict[str, Any], state: str | None) -> dict
     from periodic_tools.cron.inquiry import stored_inquiry
 
     inquiry = stored_inquiry(store, f"--state {state}" if state and not store.shared else "this store")
-    if request["action"] == "status":
-        return {
-            "pid": None,
-            "reload_errors": 0,
-            "bad_files": 0,
-            "passed_over": [],
-            "jobs": inquiry.status(private=True),
-        }
-    if request["action"] == "history":
-        return {"entries": inquiry.history(request["name"], request["most"])}
-    if request["action"] == "logs":
-        cli.emit_bytes(inquiry.output(request["name"], request["failed"]))
-    else:
-        set_paused(store, inquiry.listing(request["name"]).name, request["action"] == "pause")
+    if request["action"] not in ("pause", "unpause"):
+        return inquiry.answer(request)
+    set_paused(store, inquiry.listing(request["name"]).name, request["action"] == "pause")
     return {}
 
 
@@ -94,6 +83,8 @@ def _show(mode: str, answer: dict[str, Any], request: dict[str, Any], as_json: b
         from periodic_tools.core.history.listing import show_runs
 
         show_runs(answer["entries"] if "entries" in answer else _entries(answer["runs"]), request["most"], as_json)
+    elif "output" in answer:  # a daemon streams it instead
+        cli.emit_bytes(answer["output"])
     if answer.get("remark"):
         warn(answer["remark"])
     return int(answer["status"]) if mode == "--run" else 0

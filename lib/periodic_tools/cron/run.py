@@ -163,7 +163,7 @@ class CronRun(Owner):
 
     def before_start(self, run: Run) -> Sequence[int]:
         assert self._request
-        self._site.specs.complete(run.spec, self.job)
+        self._site.specs.prepare_attempt(run.spec, self.job)
         return [fd for lock in self._request.locks for fd in lock.fds]
 
     def started(self, run: Run) -> None:

@@ -45,17 +45,19 @@ class Service:
             self._loop.post(action)
 
     def status(self, private: bool) -> dict[str, object]:
-        daemon = self._daemon
-        status: dict[str, object] = {"pid": os.getpid(), "reload_errors": daemon.reload_errors}
-        status["bad_files"] = daemon.bad_files
-        status["passed_over"] = [{"path": path, "reason": reason} for path, reason in daemon.passed_over]
+        request = {"action": "status"}
         try:
-            status["jobs"] = self._inquiry(self._ask_store).status(private)
+            status = self._inquiry(self._ask_store).answer(request, private)
         except Failure as failure:  # the plan and the runs in progress are still worth showing
             from periodic_tools.core.store.memory import MemoryStore
 
-            status["jobs"] = self._inquiry(lambda task: task(MemoryStore(""))).status(private)
+            status = self._inquiry(lambda task: task(MemoryStore(""))).answer(request, private)
             status["store_error"] = str(failure)
+        daemon = self._daemon
+        status["pid"] = os.getpid()
+        status["reload_errors"] = daemon.reload_errors
+        status["bad_files"] = daemon.bad_files
+        status["passed_over"] = [{"path": path, "reason": reason} for path, reason in daemon.passed_over]
         return status
 
     def _action(self, request: dict[str, Any], caller: Caller) -> Callable[[], object]:
@@ -68,7 +70,7 @@ class Service:
             status = self.status(private=True) | {"paths": self._daemon.sources.paths}
             return lambda: caller.answer(status)
         if action == "history":
-            runs = self._inquiry(self._ask_store).history(name, request["most"])
+            runs = self._inquiry(self._ask_store).answer(request)["entries"]
             lines = [[job, os.fsdecode(entry.line())] for job, entry in runs]
             return lambda: caller.answer({"runs": lines})
         if action == "logs":
@@ -133,7 +135,7 @@ class Service:
 
         output: bytes | Failure
         try:
-            output = self._inquiry(self._ask_store).output(name, bool(request.get("failed")))
+            output = self._inquiry(self._ask_store).answer(request)["output"]
         except Failure as failure:
             output = failure
         return follow_or_answer

@@ -49,15 +49,24 @@ class Site:
         self.log_files: defaultdict[str, Outlet] = defaultdict(lambda: Outlet(loop, LOG_FILE_PATIENCE))
         self.tallies: defaultdict[str, JobCounts] = defaultdict(JobCounts)
         self.any_failed = False
-        self.couriers: list[Courier] = []  # one, once a job needs it
+        self._courier: Courier | None = None
 
     @property
     def courier(self) -> Courier:
-        if not self.couriers:
+        """It is made when a job first needs it, since its modules cost memory."""
+        if self._courier is None:
             from periodic_tools.core.alerts.courier import Courier
 
-            self.couriers.append(Courier(self.supervisor, self.pipes, self.specs.environment, self._complain))
-        return self.couriers[0]
+            self._courier = Courier(self.supervisor, self.pipes, self.specs.environment, self._complain)
+        return self._courier
+
+    @property
+    def is_alerting(self) -> bool:
+        return bool(self._courier and self._courier.busy)
+
+    def stop_alerts(self, grace: float) -> None:
+        if self._courier:
+            self._courier.stop("stopped with the daemon", grace=grace)
 
     def count(self, job: Job, entry: Entry) -> None:
         """Count a run that has ended, or was skipped or missed."""

@@ -25,16 +25,16 @@ class Specs:
         self._roomy_up_to = 0
 
     def command(self, job: Job, scheduled: float) -> JobSpec:
-        """Its environment and placement are not yet the job's: see `complete`."""
+        """Its environment and placement belong to an attempt: see `prepare_attempt`."""
         return self._spec(job, job.name, job.command, job.rules, scheduled)
 
     def hook(self, job: Job, key: str, scheduled: float, status: int) -> JobSpec:
         spec = self._spec(job, key, getattr(job, key), _HOOK_RULES, scheduled)
         spec.variables[b"PP_STATUS"] = b"%d" % status
-        self.complete(spec, job)
+        self.prepare_attempt(spec, job)
         return spec
 
-    def complete(self, spec: JobSpec, job: Job) -> None:
+    def prepare_attempt(self, spec: JobSpec, job: Job) -> None:
         """Before each attempt, since users and env files change. It may raise Failure."""
         account = account_of(job)
         environment = self.environment if account is None else _minimal_environment(account, self.environment)

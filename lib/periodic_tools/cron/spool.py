@@ -14,7 +14,7 @@ from periodic_tools.core.errors import Failure, attempt, write_all
 from periodic_tools.core.files import make_folder, open_file, remove_file, rename_file, replace_file
 from periodic_tools.core.jobs.capture import STDOUT, Destination
 from periodic_tools.core.jobs.result import LATER, OK
-from periodic_tools.cron.files import utc_time
+from periodic_tools.cron.logfile import utc_time
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

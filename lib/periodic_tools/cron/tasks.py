@@ -74,8 +74,13 @@ class Scheduler:
     def add(self, task: Task) -> Task:
         now = time.time()
         start = now if task.start is None else task.start
-        schedule = task.schedule or (Every(task.interval, None, start) if task.interval else Once(start, None))
-        first = now if isinstance(schedule, Reboot) else None if task.schedule else max(start, now)
+        schedule = task.schedule
+        first = None
+        if schedule is None:
+            schedule = Every(task.interval, None, start) if task.interval else Once(start, None)
+            first = max(start, now)
+        elif isinstance(schedule, Reboot):
+            first = now
         with self._changed:
             if task.count is None or task.runs < task.count:
                 self._tasks[str(id(task))] = task

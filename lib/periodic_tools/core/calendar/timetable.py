@@ -37,7 +37,7 @@ class Timetable:
     def add(self, entry: Appointment, now: float, first: float | None = None) -> None:
         """Plan it from now, unless its first scheduled time is given."""
         self.remove(entry.name)
-        if first is None and _is_relative(entry):
+        if first is None and is_relative(entry.schedule):
             first = entry.schedule.next_after(now)
         elif first is None:
             first = entry.schedule.next_after(max(now, self._latest) - entry.offset)
@@ -76,7 +76,7 @@ class Timetable:
         if step < -_NOTICEABLE_STEP:
             self._heap = []
             for entry in list(self.entries.values()):
-                if _is_relative(entry) and entry.scheduled is not None:
+                if is_relative(entry.schedule) and entry.scheduled is not None:
                     self._push(entry, entry.scheduled + round(step))
                 elif replan:
                     self._push(entry, entry.schedule.next_after(now - entry.offset))
@@ -94,5 +94,6 @@ class Timetable:
             heappush(self._heap, (scheduled + entry.offset, self._pushed, entry))
 
 
-def _is_relative(entry: Appointment) -> bool:
-    return isinstance(entry.schedule, Every) and entry.schedule.origin is None
+def is_relative(schedule: Schedule) -> bool:
+    """It counts real time, so after a step of the clock its scheduled times may come again."""
+    return isinstance(schedule, Every) and schedule.origin is None

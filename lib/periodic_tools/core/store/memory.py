@@ -10,20 +10,19 @@ from periodic_tools.core.store.local.progress import LocalProgress
 from periodic_tools.core.store.local.store import FileStore
 from periodic_tools.core.store.progress import Progress
 
-_OUTPUTS = ("output/", "failure/")
 _ROOM_FOR_OUTPUTS = 4 << 20
 
 
 class MemoryStore(FileStore):
     """Locks are files under `folder`, so that they outlive us. With no folder, every lock is granted.
 
-    Jobs' outputs share a fixed room. When it is full, the limit for each is halved and only their
-    ends are kept, so the longest lose first.
+    The notes in `output_folders` share a fixed room. When it is full, the limit for each is halved
+    and only their ends are kept, so the longest lose first.
     """
 
-    def __init__(self, folder: str) -> None:
-        super().__init__(folder)
-        self._made_progress = _MemoryProgress()
+    def __init__(self, folder: str, output_folders: tuple[str, ...] = ()) -> None:
+        super().__init__(folder, _MemoryProgress())
+        self._output_prefixes = tuple(f"{each}/" for each in output_folders)
         self._notes: dict[str, bytes] = {}
         self._changing = thread.RLock()
         self._output_limit = _ROOM_FOR_OUTPUTS
@@ -64,7 +63,7 @@ class MemoryStore(FileStore):
                 self.replace_note(name, new + text[len(old) :])
 
     def _put(self, name: str, text: bytes) -> None:
-        if name.startswith(_OUTPUTS):
+        if name.startswith(self._output_prefixes):
             text = text[-self._output_limit :]
             self._output_total += len(text) - len(self._notes.get(name, b""))
         if text:

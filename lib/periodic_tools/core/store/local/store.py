@@ -19,10 +19,11 @@ if TYPE_CHECKING:
 
 
 class FileStore(Store):
-    def __init__(self, folder: str = "") -> None:
+    def __init__(self, folder: str = "", progress: LocalProgress | None = None) -> None:
+        """Without `progress`, that is kept in files too."""
         self._prefix = os.path.join(folder, "")
         self._named_by_user: set[str] = set()
-        self._made_progress: LocalProgress | None = None
+        self._made_progress = progress
 
     def lock(
         self, name: str, shared: bool = False, slots: int = 0, wait: float = 0, public: bool = False
