@@ -139,6 +139,44 @@ subjects() { words <(grep -oE '^(ok|FAIL)' mail.args); }
 	same "$(subjects)" "FAIL FAIL ok"
 }
 
+@test "PERIODIC_ALERT_ON=change tells of another part's failure, and of one after --mark-done" {
+	fake_mail
+	export PERIODIC_MAILTO=root PERIODIC_ALERT_ON=change
+	part d/a.sh '[ -e fixed ]'
+	part d/b.sh false
+	run -1 periodic conf
+	touch fixed
+	run -1 periodic conf
+	run -1 periodic conf
+	same "$(subjects)" "FAIL FAIL"
+	periodic --mark-done b.sh conf
+	run -1 periodic --force b.sh conf
+	same "$(subjects)" "FAIL FAIL FAIL"
+}
+
+@test "a missing folder is told, and so is a new part that is put off for a whole period" {
+	fake_mail
+	export PERIODIC_MAILTO=root PERIODIC_ALERT_ON=failure PERIODIC_LATER_STATUS=75
+	part d/a.sh 'exit 75'
+	touch -d '2027-01-01 00:30' d/a.sh
+	for when in '01 04:00' '02 04:00' '02 05:00'; do quietly 0 at "2027-01-$when" periodic conf; done
+	[ ! -e mail.args ]
+	for when in '03 04:00' '03 05:00'; do quietly 0 at "2027-01-$when" periodic conf; done
+	same "$(subjects)" FAIL
+	rm -r d
+	refuses 0 "the folder is missing" periodic conf
+	has "$(cat mail.args)" "$T/d (the folder is missing)"
+}
+
+@test "--dry-run names a far typo, and a mail(1) that is missing" {
+	part d/a.sh
+	echo 'PERIODIC_RETRY=3' >>conf
+	refuses 0 "did you mean PERIODIC_RETRIES" periodic -n conf
+	quietly 0 periodic conf
+	echo 'PERIODIC_DIRS=(d) PERIODIC_MAILTO=root PATH=/nowhere' >conf
+	refuses 0 "PERIODIC_MAILTO: cannot run mail" periodic -n conf
+}
+
 @test "PERIODIC_ALERT_ON=failure tells of a missed period, and of no success" {
 	fake_mail
 	export PERIODIC_MAILTO=root PERIODIC_ALERT_ON=failure

@@ -304,7 +304,9 @@ ids() { printf '%s\n' "$@" >ids; }
 
 @test "--done lists a journal, --forget edits it, and another command is pointed out" {
 	quietly 0 pp_sched -j1 --resume j true ::: a $'b\nc' d
-	quietly 0 pp_sched --resume j --forget <<<$'a\nunknown'
+	refuses 0 "1 of 2 IDs were not recorded, such as 'unknown'" pp_sched --resume j --forget <<<$'a\nunknown'
+	refuses 0 "typo records no ID" pp_sched --resume typo --forget <<<a
+	same "$(echo typo*)" 'typo*'
 	same "$(pp_sched -0 --resume j --done | tr '\0' ,)" $'b\nc,d,'
 	quietly 0 pp_sched --resume j true ::: d
 	refuses 0 "written by another command" pp_sched --resume j echo ::: a d

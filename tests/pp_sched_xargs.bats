@@ -143,3 +143,20 @@ prints() { quietly 0 "${@:2}" && same "$output" "$1"; }
 	exits 0
 	same "$(ls -A out | xargs) $(cat out/*)" $'%2E.%2Fa.stderr %2E.%2Fa.stdout e\n../a'
 }
+
+@test "a header's name may hold any character, and a row with too many fields fails" {
+	printf 'id,Amount (EUR),No.,a/b,2027\n1,2,3,4,5\n' >sheet.csv
+	prints '2 3 4 5 2' pp_sched -a sheet.csv --csv --header echo '{amount (eur)}' '{No.}' '{a/b}' '{2027}' '{2}'
+	refuses 1 "no column for {Amount (EURO)}" pp_sched -a sheet.csv --csv --header echo '{Amount (EURO)}'
+	refuses 1 "{id} needs --header" pp_sched -a sheet.csv --csv echo '{id}'
+	refuses 1 "add --csv" pp_sched -a sheet.csv --header echo '{id}'
+	refuses 123 "line 2: it has 2 columns, and the header 1" pp_sched --csv --header echo '{amount}' <<<$'amount\n12,50'
+	same "$output" ""
+}
+
+@test "a table that is saved again in another way is still done" {
+	send=(pp_sched -k --csv --header --resume j echo '{id}')
+	prints $'1\n2' "${send[@]}" <<<$'id;name\n1;Lee, Ann\n2;'
+	prints '' "${send[@]}" <<<$'id,name\n1,"Lee, Ann"\n2,'
+	prints 3 "${send[@]}" <<<$'"id","name",""\n"1","Lee, Ann",""\n"2","",""\n3,x,'
+}

@@ -12,6 +12,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from periodic_tools.core.cli import parse
 from periodic_tools.core.errors import Failure
 from periodic_tools.sched import habits
 from periodic_tools.sched.columns import Combined, Csv, Separated, guess_delimiter
@@ -21,7 +22,7 @@ from periodic_tools.sched.inputs import ProductInput, TableInput, parse_params
 from periodic_tools.sched.main import USAGE
 from periodic_tools.sched.records import LINES, NULS, WORDS, Cutter, parse_separator
 from periodic_tools.sched.result_files import file_name
-from periodic_tools.sched.settings import parse_jobs
+from periodic_tools.sched.settings import BatchSettings, parse_jobs
 from periodic_tools.sched.shell.engine import parse_ids
 from periodic_tools.sched.sizing import AutoSize
 from periodic_tools.sched.sources import Source
@@ -91,17 +92,25 @@ def test_params_and_id_lists(text):
     assert all(id.replace(b"_", b"0").isalnum() for id in unless_refused(parse_ids, text) or ())
 
 
+def settings_for(*argv):
+    return BatchSettings(parse(USAGE, list(argv), options_first=True))
+
+
 FIELD = mixture(b"a", b",", b";", b'"', b"\n", b" ", b"\xe9", "é".encode(), most=4)
 
 
-@given(st.lists(st.lists(FIELD, min_size=2, max_size=2).filter(any), max_size=5), st.sampled_from(",;\t"))
+@given(
+    st.lists(st.lists(FIELD, min_size=2, max_size=2).filter(lambda row: b"".join(row).strip()), max_size=5),
+    st.sampled_from(",;\t"),
+)
 def test_csv_reads_what_a_spreadsheet_writes(rows, delimiter):
     text = io.StringIO()
     csv.writer(text, delimiter=delimiter).writerows([["x", "y"], *([f.decode("latin-1") for f in row] for row in rows)])
     cutter = Cutter(LINES)
     lines = cutter.pieces(cutter.feed(b"\xef\xbb\xbf" + text.getvalue().encode("latin-1")))
-    columns = Csv(None)
-    groups = all_groups(TableInput(Source(lines), columns, True, [b"y"]))
+    settings = settings_for("--csv", "--header", "echo", "{y}")
+    columns = settings.columns
+    groups = all_groups(TableInput(Source(lines), columns, settings))
     assert [columns.split(id) for group in groups for id in group.ids] == rows
 
 
@@ -114,7 +123,7 @@ def test_the_delimiter_comes_from_the_first_line(line, delimiter):
 
 def test_a_short_row_is_named_by_its_line():
     lines = [b'"a', b'b",c', b"", b"short", b"d,e"]
-    groups = all_groups(TableInput(Source(lines), Csv(None), False, [2]))
+    groups = all_groups(TableInput(Source(lines), Csv(None), settings_for("--csv", "echo", "{2}")))
     assert [list(group.numbers) for group in groups] == [[1], [2], [3]]
     assert "line 4: 2 columns are needed, and it has 1" in groups[1].fault
 
@@ -122,12 +131,12 @@ def test_a_short_row_is_named_by_its_line():
 @given(st.lists(st.lists(mixture(b"a", b"\t", b"\\", b"t", b"\n", most=3), max_size=3), min_size=2, max_size=3))
 def test_a_combination_keeps_its_values(lists):
     columns = Combined()
-    groups = all_groups(ProductInput([Source(list(values)) for values in lists], columns, False, []))
+    groups = all_groups(ProductInput([Source(list(values)) for values in lists], settings_for("echo")))
     assert [tuple(columns.split(id)) for group in groups for id in group.ids] == list(itertools.product(*lists))
 
 
 def test_combinations_are_made_as_they_are_needed():
-    input = ProductInput([Source([b"%d" % n for n in range(1000)]) for _ in range(5)], Combined(), False, [])
+    input = ProductInput([Source([b"%d" % n for n in range(1000)]) for _ in range(5)], settings_for("echo"))
     assert input.take()[0].ids[:2] == [b"0\t0\t0\t0\t0", b"0\t0\t0\t0\t1"]
     assert input.taken + input.waiting == 1000**5
 

@@ -5,10 +5,11 @@
     a part failed, or the run was cut     failure   its status    FAIL
     a part said "later", or was busy      none      none          none
     ok, but another part stands failed    none      1             none
-    or overdue, or a folder is missing
+    or overdue
+    ok, but a folder is missing           none      1             FAIL
     ok                                    success   0             ok
 
-A missed period turns the mail of any but the first of these into a FAIL. Only the start hook
+A missed period turns any mail into a FAIL. Only the start hook
 is waited for before a part. The rest is awaited once the locks are released.
 
 A monitor that hears of a start and of no end raises the alarm. So it hears of no start if one
@@ -160,17 +161,27 @@ class PeriodicAlerts:
         elif tally.missed:
             part, reason = tally.missed[0]
             subject = f"FAIL {HOST} periodic: {part.path} ({reason})"
+        elif tally.missing:
+            subject = f"FAIL {HOST} periodic: {tally.missing[0]} (the folder is missing)"
         elif verdict and not verdict.status:
             subject = f"ok periodic {HOST}: {remarks[0]}" if remarks else f"ok periodic {HOST}"
         else:
             return
-        alarming = bool(tally.missed or (verdict and verdict.complaint))
+        alarming = bool(tally.missed or tally.missing or (verdict and verdict.complaint))
         remarked = os.fsencode("".join(f"{remark}\n" for remark in remarks))
         tail = verdict.tail if verdict else b""
         top = b"".join(line + b"\n" for line in last_lines(tail, self._settings.fail_tail)) + remarked
         if alarming or remarks:
             top += os.fsencode(f"\nThe log, {self._log.path}:\n\n" if self._log.path else f"{subject}\n")
-        news = News(subject, alarming=alarming, body=top + self._log_excerpt(), tail=self._output(tail) + remarked)
+        culprits = [ending.part.path for ending in tally.failures]
+        culprits += [part.path for part, _ in tally.missed]
+        news = News(
+            subject,
+            alarming=alarming,
+            body=top + self._log_excerpt(),
+            tail=self._output(tail) + remarked,
+            culprits=culprits + tally.missing,
+        )
         note = AlarmNote(self._workshop.clerk, self._store, self._plan.names.alert_note() if self._plan else "")
         self._courier.announce(_SENDER, self._settings.alerts, news, note)
 

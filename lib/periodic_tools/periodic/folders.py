@@ -22,7 +22,8 @@ class Folder:
         try:
             self.frequency = parse_frequency(suffix or "day")
         except Failure as failure:
-            raise Failure(f"{entry}: {failure}") from None
+            hint = "; for a schedule, put quotes around the whole entry" if suffix.isdecimal() else ""
+            raise Failure(f"{entry}: {failure}{hint}") from None
         self.frequency_name = self.frequency.name
         if is_operand and not suffix:
             self._refuse_misleading_name()

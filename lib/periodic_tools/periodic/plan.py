@@ -131,7 +131,7 @@ class Plan:
         if by_part and not self.inventory.missing:
             known = {key for file in self.inventory.files for key in (file.name, file.path)}
             for key in sorted(by_part.keys() - known):
-                warn(f"{next(iter(by_part[key]))}[{key}] names no part")
+                warn(f"{next(iter(by_part[key]))}[{key}] names no part; write its file name or its whole path")
 
 
 def select(parts: list[Part], globs: list[str], option: str) -> list[Part]:

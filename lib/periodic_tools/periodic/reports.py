@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from periodic_tools.core.cli import emit, emit_json, whole_number
-from periodic_tools.core.errors import warn
+from periodic_tools.core.errors import Failure, warn
 from periodic_tools.core.store import open_store
+from periodic_tools.core.system.spawn import find_program
 from periodic_tools.periodic.plan import Plan
 
 TYPE_CHECKING = False
@@ -16,8 +17,7 @@ if TYPE_CHECKING:
 def report(kind: str, settings: PeriodicSettings, options: Arguments, now: float) -> int:
     """`kind` is the option that asks for it."""
     if kind in ("--dry-run", "--check"):
-        for channel in settings.alerts.channels:
-            channel.verify(settings.alerts.texts[channel.key], f"PERIODIC_{channel.key.upper()}")
+        _verify_channels(settings)
     store = open_store(settings.store)
     try:
         plan = Plan(settings, store, now)
@@ -25,6 +25,18 @@ def report(kind: str, settings: PeriodicSettings, options: Arguments, now: float
         return _show(kind, plan, options)
     finally:
         store.close()
+
+
+def _verify_channels(settings: PeriodicSettings) -> None:
+    """A mistake must not wait to be found by the first failure."""
+    for channel in settings.alerts.channels:
+        variable = f"PERIODIC_{channel.key.upper()}"
+        channel.verify(settings.alerts.texts[channel.key], variable)
+        try:
+            if channel.program:
+                find_program(channel.program, settings.config.environment)
+        except Failure as failure:
+            warn(f"{variable}: {failure}")
 
 
 def _show(kind: str, plan: Plan, options: Arguments) -> int:

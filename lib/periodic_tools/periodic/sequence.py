@@ -133,9 +133,15 @@ class PartSequence:
         notes = self._workshop.ask(lambda: plan.store.notes([part.history for part in late]))
         for part, note in zip(late, notes, strict=True):
             previous_start = plan.periods(part.folder).previous_start
-            last = History(note).last(OK, MARKED, SKIPPED, *ALARMING)
+            history = History(note)
+            last = history.last(OK, MARKED, SKIPPED, *ALARMING)
             seen_at = (last.scheduled or last.start) if last else plan.names.marked_at(part)
-            if seen_at and seen_at < previous_start:
+            if seen_at:
+                has_missed = seen_at < previous_start
+            else:  # it has never run, but may have been put off from the first
+                put_off = history.last(LATER)
+                has_missed = put_off is not None and (put_off.scheduled or put_off.start) <= previous_start
+            if has_missed:
                 reason = f"missed its period of {short_time(previous_start, plan.now)}"
                 self._tally.missed.append((part, reason))
                 self._workshop.log.say(f"{part.path} {reason}")

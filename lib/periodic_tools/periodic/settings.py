@@ -43,7 +43,7 @@ class PeriodicSettings:
         except Failure as failure:
             raise Failure(f"{config.path}: {failure}" if config.path else str(failure)) from None
         self._read_options(options)
-        self._warn_of_typos()
+        self._warn_of_typos(bool(options.get("--dry-run")))
 
     def rules_for(self, *keys: str) -> Rules:
         """`keys` are a part's name and path. What is set for a later one wins."""
@@ -138,13 +138,15 @@ class PeriodicSettings:
         self.mark_done: list[str] = options.get("--mark-done", [])
         self.umask = None if options.get("--umask") is None else _umask(options["--umask"])
 
-    def _warn_of_typos(self) -> None:
-        """A config may have variables of its own, so only a near miss is worth a word."""
+    def _warn_of_typos(self, is_asked_to_check: bool) -> None:
+        """A config may have variables of its own, so in a plain call only a near miss is worth a word."""
+        likeness = 0.66 if is_asked_to_check else 0.8
         for name in self.config.variables.keys() - self._asked:
             from difflib import get_close_matches
 
-            for meant in get_close_matches(name.upper(), self._asked, 1, 0.92):
-                warn(f"{name} is not a setting; did you mean {meant}?")
+            known = [each.removeprefix("PERIODIC_") for each in self._asked]
+            for meant in get_close_matches(name.upper().removeprefix("PERIODIC_"), known, 1, likeness):
+                warn(f"{name} is not a setting; did you mean PERIODIC_{meant}?")
 
     def _array(self, variable: str) -> dict[str, str]:
         self._asked.add(variable)

@@ -14,14 +14,15 @@ from periodic_tools.core.history.entries import HOST, RUNNING
 from periodic_tools.core.jobs.result import FAILED, LATER
 from periodic_tools.core.jobs.tail import last_lines
 from periodic_tools.core.terminal import format_table, indent_output, paint, short_time
-from periodic_tools.periodic.parts import BROKEN_LINK
+from periodic_tools.periodic.parts import BROKEN_LINK, MISNAMED
 from periodic_tools.periodic.survey import ALARMING_STATES, BLOCKED, DISABLED, DONE, OVERDUE, survey
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from periodic_tools.core.history.entries import Entry
+    from periodic_tools.periodic.parts import MISNAMED
     from periodic_tools.periodic.plan import Plan
-    from periodic_tools.periodic.survey import PartStanding
+from periodic_tools.periodic.survey import PartStanding
 
 _COLOURS = {DONE: "green", RUNNING: "yellow", LATER: "yellow", FAILED: "red", OVERDUE: "red", BLOCKED: "red"}
 _TAIL_LINES = 10
@@ -47,6 +48,8 @@ def show_status(plan: Plan, as_json: bool) -> int:
         emit(_table(standings, plan) + "".join(map(_explain_failure, standings)))
         emit("".join(f"\n{paint('missing', 'red')}: the folder {printable(path)}\n" for path in missing))
         emit("".join(f"{printable(file.path)} does not run: {file.skip}\n" for file in idle))
+        if any(file.skip == MISNAMED for file in idle):
+            emit("To choose which names count, see PERIODIC_REGEX in periodic.conf(5), or --regex.\n")
     return 1 if missing or any(standing.state in ALARMING_STATES for standing in standings) else 0
 
 

@@ -22,6 +22,7 @@ class Tally:
     def __init__(self) -> None:
         self.endings: list[PartEnding] = []
         self.missed: list[tuple[Part, str]] = []  # each with what it missed
+        self.missing: list[str] = []  # folders
         self.disabled: list[Part] = []  # they have run before, and this tick is the first to find them so
         self.trouble: Failure | None = None  # what cut the run short, other than a part's own failure
         self.is_busy = False  # a part of an earlier run still holds its lock

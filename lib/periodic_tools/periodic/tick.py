@@ -128,6 +128,7 @@ class Tick:
         inventory = plan.inventory
         for folder in inventory.missing:
             screen.warn(f"skip {folder.path}: the folder is missing")
+            self._tally.missing.append(folder.path)
         for file in inventory.files:
             if file.skip == BROKEN_LINK:
                 warn(f"skip {file.path}: it is {BROKEN_LINK}")
@@ -170,7 +171,8 @@ class Tick:
 
     def _conclude(self) -> int:
         tally = self._tally
-        if not (self._crew or tally.trouble or tally.disabled):
+        has_news = tally.trouble or tally.disabled or (tally.missing and self._settings.alerts.channels)
+        if not (self._crew or has_news):
             self._log.close()
             return BUSY if tally.is_busy else 0
         workshop, alerts = self._call_crew()
@@ -240,3 +242,4 @@ def _mark_done(plan: Plan) -> None:
             lock.release()
         if os.isatty(2) or plan.settings.verbose:
             warn(f"marked {part.path} as done for {part.key}")
+    plan.store.replace_note(plan.names.alert_note(), b"")  # the failure has been seen to, so the next one is news

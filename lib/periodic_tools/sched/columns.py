@@ -17,20 +17,33 @@ class Columns:
     def split(self, id: bytes) -> list[bytes]:
         return [id]
 
+    def has_name(self, name: bytes) -> bool:
+        return os.fsdecode(name).casefold() in self._folded_names()
+
+    def similar_name(self, name: bytes) -> bool:
+        from difflib import get_close_matches
+
+        return bool(get_close_matches(os.fsdecode(name).casefold(), self._folded_names(), 1, 0.85))
+
     def place(self, key: int | bytes) -> int:
         """The index for {2}, {-1} or {name}."""
         if isinstance(key, int):
             return key - 1 if key > 0 else key
         if key in self.names:
             return self.names.index(key)
-        folded = [os.fsdecode(name).casefold() for name in self.names]
+        folded = self._folded_names()
         wanted = os.fsdecode(key)
         if wanted.casefold() not in folded:
             known = os.fsdecode(b", ".join(self.names))[:200]
-            raise Failure(
-                f"the header has no column for {{{wanted}}}, only {known}; to keep braces, put a space after {{"
+            is_unsplit = len(self.names) == 1 and not isinstance(self, Csv)
+            advice = (
+                "to split the lines, add --csv or --colsep" if is_unsplit else "to keep braces, put a space after {"
             )
+            raise Failure(f"the header has no column for {{{wanted}}}, only {known}; {advice}")
         return folded.index(wanted.casefold())
+
+    def _folded_names(self) -> list[str]:
+        return [os.fsdecode(name).casefold() for name in self.names]
 
 
 class Separated(Columns):
@@ -56,7 +69,11 @@ class Separated(Columns):
 
 
 class Csv(Columns):
-    """--csv. The text is read as Latin-1, which maps each byte to itself, so any encoding passes through."""
+    """--csv. The text is read as Latin-1, which maps each byte to itself, so any encoding passes through.
+
+    An ID is its row spelt in one way, with commas and the fewest quotes. So a journal still knows
+    the rows of a table that was saved again by another program.
+    """
 
     def __init__(self, delimiter: str | None) -> None:
         import csv
@@ -67,8 +84,17 @@ class Csv(Columns):
         self.delimiter = delimiter  # None until the first line is seen
 
     def split(self, id: bytes) -> list[bytes]:
-        fields = next(self._reader([id.decode("latin-1")], delimiter=self.delimiter or ","))
-        return [field.encode("latin-1") for field in fields]
+        return self._fields(id, ",")
+
+    def read(self, row: bytes) -> list[bytes]:
+        """A row as the input has it."""
+        return self._fields(row, self.delimiter or ",")
+
+    def id_of(self, values: list[bytes]) -> bytes:
+        plain = b",".join(values)
+        if plain.count(b",") < len(values) and not re.search(rb'["\r\n]', plain):
+            return plain
+        return b",".join(map(_quoted, values))
 
     def is_open(self, line: bytes, continued: bool) -> bool:
         """Whether the line ends inside a quoted field, so that the row goes on."""
@@ -78,6 +104,14 @@ class Csv(Columns):
         reader = self._reader([opening + line.decode("latin-1"), ""], delimiter=self.delimiter or ",")
         next(reader)
         return reader.line_num > 1
+
+    def _fields(self, row: bytes, delimiter: str) -> list[bytes]:
+        fields = next(self._reader([row.decode("latin-1")], delimiter=delimiter))
+        return [field.encode("latin-1") for field in fields]
+
+
+def _quoted(value: bytes) -> bytes:
+    return b'"' + value.replace(b'"', b'""') + b'"' if re.search(rb'[,"\r\n]', value) else value
 
 
 def guess_delimiter(first_line: bytes) -> str:

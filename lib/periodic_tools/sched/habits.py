@@ -26,6 +26,7 @@ _ADVICE = {
     "--joblog --jl --resume-failed --retry-failed": _JOURNAL,
     "--halt-on-error": _HALT,
     "--retry": "write --retries N, and --retry-delay DURATION for the wait",
+    "--rate": "write --delay DURATION, the time between two starts",
     "--dryrun": "write --dry-run",
     "--keeporder": "write --keep-order",
     "-C --col-sep": "write --colsep REGEX",

@@ -33,9 +33,9 @@ def open_input(settings: BatchSettings, loop: Loop, warn: Callable[[str], object
         warn("waiting for job IDs, one a line; end with Ctrl-D")
     columns = settings.columns
     if isinstance(columns, Combined):
-        return ProductInput(sources, columns, settings.header, settings.column_keys)
+        return ProductInput(sources, settings)
     if isinstance(columns, Separated | Csv):
-        return TableInput(sources[0], columns, settings.header, settings.column_keys)
+        return TableInput(sources[0], columns, settings)
     if settings.params:
         return ParamsInput(sources[0], once_each=settings.journal is not None and not settings.forgets)
     return Input(sources)
@@ -142,12 +142,13 @@ def parse_params(record: bytes) -> Params:
 class TableInput(Input):
     """Each row is an ID, and must have the columns that the command uses."""
 
-    def __init__(self, source: Source, columns: Columns, header: bool, keys: list[int | bytes]) -> None:
+    def __init__(self, source: Source, columns: Columns, settings: BatchSettings) -> None:
         super().__init__([source])
         self._columns = columns
-        self._awaits_header = header
-        self._keys = keys
-        self._needed = max((abs(key) for key in keys if isinstance(key, int)), default=0)
+        self._settings = settings
+        self._awaits_header = settings.header
+        self._needed = _highest_position(settings)
+        self._header_width = 0  # of a CSV table
         self._lines_read = 0
         self._row_line = 0  # where the current row began
         self._open_row = b""  # the lines so far of a CSV row with a line break in a field
@@ -165,16 +166,22 @@ class TableInput(Input):
             for row, values in self._rows():
                 if self._awaits_header:
                     self._read_header(values)
-                elif len(values) >= self._needed:
-                    good.append(row)
-                else:
-                    fault = f"{self._where()}: {self._needed} columns are needed, and it has {len(values)}"
+                elif fault := self._fault(values):
                     groups.append(self._number(good))
-                    groups.append(self._number([row], fault=fault))
+                    groups.append(self._number([row], fault=f"{self._where()}: {fault}"))
                     good = []
+                else:
+                    good.append(row)
         except Failure as failure:
             self._give_up(failure)
         return [*groups, self._number(good)]
+
+    def _fault(self, values: list[bytes]) -> str | None:
+        if len(values) < self._needed:
+            return f"{self._needed} columns are needed, and it has {len(values)}"
+        if 0 < self._header_width < len(values):
+            return f"it has {len(values)} columns, and the header {self._header_width}; quote a field with a separator"
+        return None
 
     def _rows(self) -> Iterator[tuple[bytes, list[bytes]]]:
         if self._failure:
@@ -203,17 +210,22 @@ class TableInput(Input):
             if csv.is_open(line, continued=bool(self._open_row)):
                 self._open_row = row + b"\n"
                 return
-            values = csv.split(row)
+            values = csv.read(row)
         except csv.error:
             raise Failure(f"{self._where()}: a line break stands outside quotes; if it is a CR, use mac2unix") from None
         self._open_row = b""
-        if any(values):  # a spreadsheet saves an empty row as its delimiters alone
-            yield row, values
+        while self._header_width and len(values) > self._needed and not values[-1]:  # an empty column without a name
+            values.pop()
+        if any(map(bytes.strip, values)):  # a spreadsheet saves an empty row as its delimiters alone
+            yield csv.id_of(values), values
 
     def _read_header(self, names: list[bytes]) -> None:
         self._awaits_header = False
-        self._needed = max(self._needed, len(names))
-        _name_columns(self._columns, names, self._keys)
+        self._settings.name_columns(names)
+        last_named = max((number for number, name in enumerate(names, 1) if name.strip()), default=0)
+        self._needed = max(_highest_position(self._settings), last_named)
+        if isinstance(self._columns, Csv):
+            self._header_width = len(names)
 
     def _where(self) -> str:
         return f"{self._source.name}, line {self._row_line}"
@@ -225,11 +237,10 @@ class ProductInput(Input):
     The first source is read as it is needed. The others come round again, so they are kept.
     """
 
-    def __init__(self, sources: list[Source], columns: Columns, header: bool, keys: list[int | bytes]) -> None:
+    def __init__(self, sources: list[Source], settings: BatchSettings) -> None:
         super().__init__(sources)
-        self._columns = columns
-        self._awaits_header = header
-        self._keys = keys
+        self._settings = settings
+        self._awaits_header = settings.header
         self._kept: list[list[bytes]] = [[] for _ in sources[1:]]
         self._combinations: Iterator[bytes] = iter(())
         self._left = 0  # of those combinations
@@ -279,7 +290,7 @@ class ProductInput(Input):
         if self._awaits_header and records and all(self._kept):
             self._awaits_header = False
             names = [values.pop(0) for values in (records, *self._kept)]
-            _name_columns(self._columns, names, self._keys)
+            self._settings.name_columns(names)
         escaped = [map(escape, values) for values in (records, *self._kept)]
         self._combinations = map(b"\t".join, itertools.product(*escaped))
         self._left = len(records) * self._per_record()
@@ -291,8 +302,5 @@ class ProductInput(Input):
         return count
 
 
-def _name_columns(columns: Columns, names: list[bytes], keys: list[int | bytes]) -> None:
-    """A name that the header lacks is refused here, before any job."""
-    columns.names = [name.strip() for name in names]
-    for key in keys:
-        columns.place(key)
+def _highest_position(settings: BatchSettings) -> int:
+    return max((abs(key) for key in settings.column_keys if isinstance(key, int)), default=0)

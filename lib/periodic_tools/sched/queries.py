@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+
 from periodic_tools.sched.commands import CommandMaker
 from periodic_tools.sched.endings import JOB_FAILED
 from periodic_tools.sched.feed import Feed
@@ -20,6 +22,7 @@ if TYPE_CHECKING:
     from periodic_tools.sched.workshop import BatchWorkshop
 
 _QUICK = 0.001  # what a dry run supposes that a command takes
+_AT_ONCE = 10_000
 
 
 def answer(workshop: BatchWorkshop, settings: BatchSettings) -> None:
@@ -28,19 +31,43 @@ def answer(workshop: BatchWorkshop, settings: BatchSettings) -> None:
         return
     from periodic_tools.sched.journals import OpenJournal
 
+    if settings.forgets and _is_empty(OpenJournal(settings.journal, settings, read_only=True)):
+        workshop.warn(f"nothing is forgotten: {settings.journal} records no ID")
+        return
     opened = OpenJournal(settings.journal, settings, read_only=not settings.forgets)
     try:
         if settings.dry_run:
             _print_commands(workshop, settings, opened)
         elif settings.forgets:
-            input = open_input(settings, workshop.loop, workshop.console.warn)
-            opened.journal.forget(group.ids for group in _groups(workshop, input))
+            _forget(workshop, settings, opened)
         else:
             separator = settings.separator or LINES
             for ids in opened.journal.done_ids():
                 _print(workshop, separator.join([*ids, b""]))
     finally:
         opened.close()
+
+
+def _is_empty(opened: OpenJournal) -> bool:
+    """A mistyped name must not make a new journal, and seem to have worked."""
+    try:
+        return not any(opened.journal.done_ids())
+    finally:
+        opened.close()
+
+
+def _forget(workshop: BatchWorkshop, settings: BatchSettings, opened: OpenJournal) -> None:
+    input = open_input(settings, workshop.loop, workshop.console.warn)
+    ids = list(dict.fromkeys(id for group in _groups(workshop, input) for id in group.ids))
+    portions = [ids[start : start + _AT_ONCE] for start in range(0, len(ids), _AT_ONCE)]
+    unknown: list[bytes] = []
+    for portion in portions:
+        done = opened.journal.done_among(portion)
+        unknown += [id for id in portion if id not in done]
+    opened.journal.forget(iter(portions))
+    if unknown:
+        example = os.fsdecode(unknown[0][:100])
+        workshop.warn(f"{len(unknown)} of {len(ids)} IDs were not recorded, such as '{example}'; see --done")
 
 
 def _print_commands(workshop: BatchWorkshop, settings: BatchSettings, opened: OpenJournal | None) -> None:

@@ -88,10 +88,10 @@ class BatchSettings:
         self.evaluates: bool = options["--eval"]
         self.code: str | None = _EVALUATE if self.evaluates else options["--code"]
         self.words = [os.fsencode(word) for word in _command(options, words)]
-        syntax = self._syntax(options)
+        self._syntax = self._choose_syntax(options)
         if options["--code"]:
-            syntax.check_code(os.fsencode(options["--code"]))
-        self.template = Template(self.words, syntax, self.columns, id_first=self.code is not None)
+            self._syntax.check_code(os.fsencode(options["--code"]))
+        self.template = self._make_template()
         self.column_keys = self._column_keys(options["--code"])
         self.batch: str | None = options["--batch"] and options["--batch"].strip().lower()
         self.batch_size = (
@@ -131,12 +131,24 @@ class BatchSettings:
         """The number of failed IDs, out of this many, at which the batch halts."""
         return min(self._halt_count, self._halt_percent * ids / 100)
 
-    def _syntax(self, options: Arguments) -> Syntax:
+    def name_columns(self, names: list[bytes]) -> None:
+        """The header says which braces are placeholders. A name that it lacks is refused here, before any job."""
+        assert self.columns
+        self.columns.names = [name.strip() for name in names]
+        self.template = self._make_template()
+        self.column_keys = self.template.column_keys
+        for key in self.column_keys:
+            self.columns.place(key)
+
+    def _make_template(self) -> Template:
+        return Template(self.words, self._syntax, self.columns, id_first=self.code is not None)
+
+    def _choose_syntax(self, options: Arguments) -> Syntax:
         only = None if options["-I"] is None else os.fsencode(options["-I"])
         if isinstance(self.columns, Separated | Csv):
-            return Syntax(only, float("inf"), self.header)
+            return Syntax(only, float("inf"), self.header, self.columns)
         has_positions = self.columns is not None
-        return Syntax(only, len(self.origins) if has_positions else 0, self.header)
+        return Syntax(only, len(self.origins) if has_positions else 0, self.header, self.columns)
 
     def _column_keys(self, code: str | None) -> list[int | bytes]:
         """The columns that each row must have."""

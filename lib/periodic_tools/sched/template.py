@@ -13,7 +13,7 @@ import os
 import re
 
 from periodic_tools.core.errors import Failure
-from periodic_tools.sched.columns import Columns
+from periodic_tools.sched.columns import Columns, Csv
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -69,7 +69,10 @@ if TYPE_CHECKING:
 class Syntax:
     """Which braces are placeholders."""
 
-    def __init__(self, only: bytes | None = None, width: float = 0, named: bool = False) -> None:
+    def __init__(
+        self, only: bytes | None = None, width: float = 0, named: bool = False, columns: Columns | None = None
+    ) -> None:
+        self._columns = columns or Columns()  # it has no names until the header is read
         self._only = only  # from -I
         self._width = width  # how many columns an ID has: infinite if each row decides
         self._named = named  # there is a header
@@ -111,6 +114,8 @@ class Syntax:
             return None
         if inside in (b"#", b"%"):
             return _NUMBER if inside == b"#" else _SLOT
+        if self._is_name(inside, before):
+            return _Field(inside, None)
         if re.fullmatch(rb"\d*=.+=", inside, re.DOTALL):
             raise Failure(f"Perl expressions such as {os.fsdecode(match[0])} are not supported; use -c and bash")
         suffix = next((suffix for suffix in _PATH_PARTS if inside.endswith(suffix)), b"")
@@ -118,13 +123,32 @@ class Syntax:
         path_part = _PATH_PARTS.get(suffix)
         if not key:
             return _Field(None, path_part)
+        if self._is_name(key, before):
+            return _Field(key, path_part)
         if re.fullmatch(rb"-?[1-9]\d{0,3}", key):
             if abs(int(key)) <= self._width:
                 return _Field(int(key), path_part)
             if suffix or not _may_be_repetition(before, int(key)):
                 raise self._no_such_column(match[0])
-        elif self._named and before != b"%" and re.fullmatch(r"\w([\w .-]*\w)?", os.fsdecode(key)):  # not curl's %{url}
-            return _Field(key, path_part)
+        elif before != b"%":  # not curl's %{url}
+            return self._unknown_name(key, path_part)
+        return None
+
+    def _is_name(self, text: bytes, before: bytes) -> bool:
+        """A name from the header may hold any character, but a column's number comes first."""
+        is_position = text.isdigit() and len(text) < 5 and int(text) <= len(self._columns.names)
+        return before != b"%" and not is_position and self._columns.has_name(text)
+
+    def _unknown_name(self, key: bytes, path_part: Callable[[bytes], bytes] | None) -> _Field | None:
+        """A field if it was meant as one. The header then refuses it."""
+        name = os.fsdecode(key)
+        if self._named:
+            is_plain = re.fullmatch(r"\w([\w .-]*\w)?", name)
+            return _Field(key, path_part) if is_plain or self._columns.similar_name(key) else None
+        if isinstance(self._columns, Csv) and re.fullmatch(r"[^\W\d][\w-]*", name):
+            raise Failure(
+                f"{{{name}}} needs --header, which reads the columns' names from the first row; {_KEEP_BRACES}"
+            )
         return None
 
     def _no_such_column(self, placeholder: bytes) -> Failure:

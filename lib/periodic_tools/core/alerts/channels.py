@@ -13,9 +13,12 @@ import sys
 
 from periodic_tools.core.errors import Failure, printable
 from periodic_tools.core.jobs.spec import JobSpec, Rules
+from periodic_tools.core.names import digest
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Iterable
+
     from periodic_tools.core.system.spawn import Environment
 
 LARGEST_MAIL = 512 << 10
@@ -26,7 +29,17 @@ _DELIVER = [sys.executable, "-P", "-m", "periodic_tools.core.alerts.deliver"]
 
 
 class News:
-    def __init__(self, subject: str, *, alarming: bool, body: bytes, tail: bytes, routine: bool = False) -> None:
+    def __init__(
+        self,
+        subject: str,
+        *,
+        alarming: bool,
+        body: bytes,
+        tail: bytes,
+        routine: bool = False,
+        culprits: Iterable[str] = (),
+    ) -> None:
+        self.culprits = {digest(name) for name in culprits}  # what is failing: a new one is a change
         self.subject = printable(subject)
         self.alarming = alarming
         self.body = body  # up to LARGEST_MAIL
@@ -39,6 +52,7 @@ class Channel:
     other_keys: tuple[str, ...] = ()
     separator = " "  # between recipients
     takes_body = False  # and not only the tail
+    program = ""  # that it needs on the PATH
 
     def check(self, recipients: str, called: str) -> None:
         """At each reading of the settings, so it must be quick. `called` is the key or variable."""
@@ -59,6 +73,7 @@ class _Mail(Channel):
     other_keys = ("mailfrom",)
     separator = ","
     takes_body = True
+    program = "mail"
 
     def jobs(self, settings: dict[str, str], news: News, environment: Environment) -> list[JobSpec]:
         recipients = settings[self.key]
@@ -70,7 +85,7 @@ class _Mail(Channel):
         lines = _as_text(news.body).encode().splitlines()
         text = b"".join(b" " + line + b"\n" if line[:1] == b"~" or line == b"." else line + b"\n" for line in lines)
         sender = ["-r", settings["mailfrom"]] if settings.get("mailfrom") else []
-        argv = ["mail", "-s", news.subject, *sender, *addresses]
+        argv = [self.program, "-s", news.subject, *sender, *addresses]
         rules = Rules().but(timeout=60)
         variables = {b"LC_ALL": b"C.UTF-8"}
         return [JobSpec(f"mail {recipients}", argv, environment, rules, variables=variables, stdin=text)]

@@ -49,7 +49,7 @@ def _is_change(alarming: bool, told_at: float) -> bool:
 
 
 class AlarmNote:
-    """For alert_on=change: the note that says when a failure was last told. It is empty while all is well."""
+    """For alert_on=change: the note that says when a failure was last told, and whose. It is empty while all is well."""
 
     def __init__(self, clerk: Clerk, store: Callable[[], Store], name: str) -> None:
         """`store` is called on the clerk's thread, and may raise Failure."""
@@ -57,13 +57,14 @@ class AlarmNote:
         self._store = store
         self._name = name
 
-    def is_change(self, alarming: bool) -> bool:
-        """Whether this is the first failure, a day's reminder or the recovery. If so, it counts as told."""
-        text = self._store().notes([self._name])[0].strip()
-        told = int(text) if text.isdigit() else 0
-        change = _is_change(alarming, told)
+    def is_change(self, news: News) -> bool:
+        """Whether this is a new failure, a day's reminder or the recovery. If so, it counts as told."""
+        when, *culprits = os.fsdecode(self._store().notes([self._name])[0]).split() or [""]
+        told = int(when) if when.isdecimal() else 0
+        change = _is_change(news.alarming, told) or not news.culprits.issubset(culprits)
         if change:
-            self._store().replace_note(self._name, b"%d\n" % time.time() if alarming else b"")
+            line = " ".join([str(int(time.time())), *sorted(news.culprits)]) + "\n"
+            self._store().replace_note(self._name, line.encode() if news.alarming else b"")
         return change
 
     def undo(self, alarming: bool) -> None:
@@ -186,7 +187,7 @@ class Courier:
             return
         if settings.alert_on == "change":
             self._undecided += 1
-            note.clerk.ask(lambda: note.is_change(news.alarming), decided, decide_from_memory)
+            note.clerk.ask(lambda: note.is_change(news), decided, decide_from_memory)
         elif news.alarming or (settings.alert_on == "always" and not news.routine):
             self._tell(sender, settings, news, ignore)
 
