@@ -83,7 +83,7 @@ subjects() { words <(grep -oE '^(ok|FAIL)' mail.args); }
 	touch fixed
 	echo 'PERIODIC_DIRS+=(gone)' >>conf
 	run -0 periodic conf
-	same "$(pings): $(subjects)" "/start /3 /start /1 /start /1: FAIL"
+	same "$(pings): $(subjects)" "/start /3 /start /1 /start /1: FAIL FAIL"
 	[ ! -e hooked ]
 }
 

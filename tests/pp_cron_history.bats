@@ -315,3 +315,44 @@ print(*(f"{x['"'event'"']}:{x.get('"'status'"')}" for x in lines), len({(x["job"
 	lacks "$stderr" "failed after"
 	same "$status" 0
 }
+
+@test "--run with a file, and --check with --state, find the daemon that has that file or folder" {
+	table '' "@yearly $HOLD"
+	daemon --state state tab
+	pp_cron --run j
+	ready
+	refuses 75 "running already" timeout 5 pp_cron --run j tab
+	echo nonsense >>tab
+	logged "last good version"
+	run -2 pp_cron --state state --check
+	has "$output" refused
+}
+
+@test "a client prefers the daemon that is not stopping" {
+	table on_stop=finish "@reboot $HOLD"
+	daemon --state state tab
+	ready
+	kill "$pid"
+	logged stopping
+	daemon --state state tab
+	has "$(pp_cron --status --json)" "\"pid\": $pid,"
+}
+
+@test "a job without a name stays paused when its schedule is edited" {
+	echo '@yearly touch ran' >tab
+	daemon tab
+	pp_cron --pause "$(pp_cron --status | awk 'NR == 2 { print $1 }')"
+	echo "$EACH_SECOND touch ran" >tab
+	logged reloaded
+	skipped() { pp_cron --history | grep skipped; }
+	eventually skipped
+	[ ! -e ran ]
+}
+
+@test "--test warns of a PATH with \$, a comma between keys and an alert_on with no one to tell" {
+	printf '%s\n' 'PATH=$PATH:/app' '# pp_cron: name=a, alert_on=change' '@daily true' >tab
+	run -0 pp_cron --test tab
+	has "$output" "does not expand"
+	has "$output" "ends in a comma"
+	has "$output" "alert_on has no effect"
+}

@@ -150,7 +150,8 @@ prints() { quietly 0 "${@:2}" && same "$output" "$1"; }
 	refuses 1 "no column for {Amount (EURO)}" pp_sched -a sheet.csv --csv --header echo '{Amount (EURO)}'
 	refuses 1 "{id} needs --header" pp_sched -a sheet.csv --csv echo '{id}'
 	refuses 1 "add --csv" pp_sched -a sheet.csv --header echo '{id}'
-	refuses 123 "line 2: it has 2 columns, and the header 1" pp_sched --csv --header echo '{amount}' <<<$'amount\n12,50'
+	run -123 --separate-stderr pp_sched --csv --header echo '{amount}' <<<$'amount\n12,50'
+	has "$stderr" "line 2: it has 2 columns, and the header 1"
 	same "$output" ""
 }
 

@@ -64,6 +64,8 @@ class _EveryCall:
         self.command = words[4:] if words[3:4] == ["--"] and words[4:] else words[3:]
         if self.period.startswith("-") or self.name.startswith("-"):
             raise Failure(f"options go before '{self.action}'; a name that starts with a dash needs ./ before it")
+        if self.command[:1] in (["--force"], ["--ok-status"], ["--store"], ["--at"]):
+            raise Failure(f"options go before '{self.action}'")
         if not self.name:
             raise Failure("the marker's name is empty")
 

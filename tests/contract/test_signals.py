@@ -1,6 +1,7 @@
 """A job that was told to stop is never a success, nothing of it is left, and its lock lasts as long as it does."""
 
 import signal
+import time
 
 import pytest
 from sites import OTHER_SIGNALS, RELOAD_SIGNALS, STOP_SIGNALS, eventually
@@ -87,6 +88,17 @@ def test_a_signal_that_the_caller_ignores_stays_ignored(way, site):
     site.touch("go")
     assert call.status() == 0
     assert site.has("ended")
+
+
+@each(*ALL)
+def test_a_signal_that_comes_twice_at_once_keeps_the_grace(way, site):
+    """As from timeout(1), which signals the command and then its process group."""
+    code = f"""trap 'trap "" TERM; sleep 0.5; echo x >>cleaned; exit 1' TERM; {HOLD}"""
+    call = start_and_signal(way, site, code, signal.SIGTERM)
+    time.sleep(0.02)
+    call.signal(signal.SIGTERM)
+    call.status()
+    assert site.has("cleaned")
 
 
 @each(*WRAPPERS)

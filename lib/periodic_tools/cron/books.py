@@ -41,8 +41,10 @@ _MOST_TWINS = 100
 class Books:
     def __init__(self, loop: Loop, log: DaemonLog, paths: list[str], state: str | None, url: str | None) -> None:
         self._folder = "" if all(map(os.path.isabs, paths)) else os.getcwd()  # it may be removed while we run
-        self._operands_id = digest("\0".join(sorted(map(self._absolute, paths))))
+        self._operands_id = digest("\0".join(sorted(map(self.absolute, paths))))
         self._place: Lock | None = None
+        self.state_folder = os.path.realpath(state) if state else None
+        self.url = url
         self.has_state = bool(state)
         self.lasting = bool(state or url)
         self.paused: set[str] = set()
@@ -74,6 +76,15 @@ class Books:
                 break
         return bool(self._place) or number > 1
 
+    def carry_pause(self, name: str, new_name: str) -> None:
+        def carry(store: Store) -> None:
+            if name in catalog.paused_jobs(store):
+                catalog.set_paused(store, new_name, True)
+                catalog.set_paused(store, name, False)
+                self.read_pauses(store)
+
+        self.archive.ask(carry)
+
     def leave_place(self) -> None:
         """We start nothing more, so the next daemon may come while our jobs still end."""
         if self._place:
@@ -88,14 +99,14 @@ class Books:
             return []
         if self.desk_of(job).shared:
             return [f"pp_cron:{name}" for name in dict.fromkeys([job.name, job.identity])]
-        return ["locks/" + digest(f"{self._absolute(job.path)}\0{job.identity}\0{self._twin}")]
+        return ["locks/" + digest(f"{self.absolute(job.path)}\0{job.identity}\0{self._twin}")]
 
     @property
     def catalog_id(self) -> str:
         """Hosts that share a store may have different jobs under the same paths."""
         return digest(f"{self._operands_id} {HOST} {self._twin}") if self.archive.shared else self._operands_id
 
-    def _absolute(self, path: str) -> str:
+    def absolute(self, path: str) -> str:
         return os.path.normpath(os.path.join(self._folder, path))
 
     def share_memory(self, jobs: int) -> None:

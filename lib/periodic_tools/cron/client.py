@@ -35,17 +35,50 @@ def ask_daemon(path: str, request: dict[str, object]) -> dict[str, Any]:
     raise Failure(f"the daemon at {path} gave no answer")
 
 
+class RunningDaemon:
+    """What a daemon says about itself."""
+
+    def __init__(self, socket_path: str) -> None:
+        answer = ask_daemon(socket_path, {"action": "introduce"})
+        self.socket_path = socket_path
+        self.operands: list[str] = answer["operands"]
+        self.files: list[str] = answer["files"]  # real paths, like `state`
+        self.state: str | None = answer["state"]
+        self.store: str | None = answer["store"]
+        self.is_serving: bool = answer["serving"]  # it is neither standing by nor stopping
+
+
+def running_daemons(socket_path: str | None = None) -> list[RunningDaemon]:
+    """Those that are serving come first."""
+    paths = [socket_path] if socket_path else _live_sockets()
+    daemons = []
+    for path in paths:
+        try:
+            daemons.append(RunningDaemon(path))
+        except Failure:
+            if is_alive(path):  # otherwise it has just gone
+                raise
+    return sorted(daemons, key=lambda daemon: not daemon.is_serving)
+
+
 def find_daemon() -> str | None:
+    alive = _live_sockets()
+    if len(alive) < 2:
+        return next(iter(alive), None)
+    daemons = running_daemons()
+    serving = [daemon for daemon in daemons if daemon.is_serving] or daemons
+    if len(serving) > 1:
+        choices = (f"--socket {daemon.socket_path} for {' '.join(daemon.operands)}" for daemon in serving)
+        raise Failure(f"several daemons are running; add {', or '.join(choices)}")
+    return serving[0].socket_path if serving else None
+
+
+def _live_sockets() -> list[str]:
     for folder in runtime_folders():
         alive = list(filter(is_alive, sockets_in(folder)))
-        if len(alive) > 1:
-            choices = (
-                f"--socket {path} for {' '.join(ask_daemon(path, {'action': 'paths'})['paths'])}" for path in alive
-            )
-            raise Failure(f"several daemons are running; add {', or '.join(choices)}")
         if alive:
-            return alive[0]
-    return None
+            return alive
+    return []
 
 
 def sockets_in(folder: str) -> list[str]:

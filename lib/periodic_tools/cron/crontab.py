@@ -96,6 +96,8 @@ class _CrontabReader:
             if not equals:
                 shown = f", not '{word}'" if is_showable(word) else ""
                 raise Failure(f"write key=value{shown}; quote a value that has spaces")
+            if value.endswith(","):
+                self._file.warn(number, "a value ends in a comma; only spaces go between keys")
             if key in ("command", "schedule"):
                 raise Failure(f"the {key} goes on the job's own line, not in a pp_cron comment")
             if key == "env":
@@ -118,6 +120,8 @@ class _CrontabReader:
             self._alerts = self._alerts.copy()
             self._alerts.set(name.lower(), value, name)
             self._settings["alerts"] = self._alerts
+        elif name == "PATH" and "$" in value:
+            self._file.warn(number, "a crontab does not expand $ in a variable; write each folder of PATH in full")
         elif name == "HOME":
             self._settings["workdir"] = value and os.path.abspath(value)
         elif name == "RANDOM_DELAY":

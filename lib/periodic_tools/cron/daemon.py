@@ -21,7 +21,7 @@ from periodic_tools.core.calendar.schedule import Reboot
 from periodic_tools.core.errors import Failure
 from periodic_tools.core.shortcuts import signal
 from periodic_tools.core.system.loop import NEVER
-from periodic_tools.core.system.signals import FATAL_SIGNALS
+from periodic_tools.core.system.signals import FATAL_SIGNALS, without_echo
 from periodic_tools.core.system.threads import Clerk
 from periodic_tools.cron.planner import Occasion, Planner
 from periodic_tools.cron.recall import Recall
@@ -63,9 +63,14 @@ class Daemon:
         self._loader = Clerk(site.loop)
         self._stops = 0
         self._is_loaded = False
-        self._loop.on_signals([number for number in FATAL_SIGNALS if number not in _RELOAD_SIGNALS], self._stop)
+        stop_signals = [number for number in FATAL_SIGNALS if number not in _RELOAD_SIGNALS]
+        self._loop.on_signals(stop_signals, without_echo(self._stop))
         self._loop.on_signals(_RELOAD_SIGNALS, lambda number: self._look_at_files(at_once=True))
         sys.setswitchinterval(0.0002)  # a busy thread of ours must not hold up a start
+
+    @property
+    def is_serving(self) -> bool:
+        return self._is_loaded and not self._stops
 
     def run(self, loaded: Loaded, until_done: bool) -> int:
         books = self.site.books
@@ -166,6 +171,7 @@ class Daemon:
                 log.say("warn", "passed_over", f"{path} is passed over: {reason}")
         self.passed_over = loaded.passed_over
         self.site.books.share_memory(len(loaded.jobs))
+        self._carry_pauses(loaded.jobs)
         planned = self.planner.load(loaded.jobs, time.time())
         for job in planned:
             self._tell_plan(job)
@@ -174,6 +180,15 @@ class Daemon:
         self.recall.after_load(planned)
         event = "started" if first else "going on" if loaded.errors else "reloaded"
         log.say("info", "loaded", f"{event} with {len(loaded.jobs)} job{'' if len(loaded.jobs) == 1 else 's'}")
+
+    def _carry_pauses(self, jobs: dict[str, Job]) -> None:
+        """Editing the schedule of a job without a name renames it, and must not end its pause."""
+        gone = {job.identity: name for name, job in self.planner.jobs.items() if name not in jobs}
+        if not gone:
+            return
+        for name, job in jobs.items():
+            if name not in self.planner.jobs and job.identity in gone:
+                self.site.books.carry_pause(gone[job.identity], name)
 
     def _tell_plan(self, job: Job) -> None:
         scheduled = self.planner.next_time(job.name)

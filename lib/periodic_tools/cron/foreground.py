@@ -6,6 +6,7 @@ history and alerts no one, since a person is watching.
 
 from __future__ import annotations
 
+import os
 import time
 
 from periodic_tools.core.errors import BUSY, Failure
@@ -17,9 +18,10 @@ from periodic_tools.core.jobs.runner import Owner, Runner
 from periodic_tools.core.store import store_url
 from periodic_tools.core.system.killer import GRACE_AFTER_LOSS
 from periodic_tools.core.system.loop import Loop
-from periodic_tools.core.system.signals import FATAL_SIGNALS, signal_name
+from periodic_tools.core.system.signals import FATAL_SIGNALS, signal_name, without_echo
 from periodic_tools.core.system.supervisor import Supervisor
 from periodic_tools.cron.books import Books
+from periodic_tools.cron.client import running_daemons
 from periodic_tools.cron.followers import remark_by_hand, status_by_hand
 from periodic_tools.cron.log import DaemonLog
 from periodic_tools.cron.specs import Specs
@@ -46,7 +48,7 @@ class _Foreground(Owner):
         self._specs = Specs()
 
     def submit(self) -> None:
-        self.runner.loop.on_signals(FATAL_SIGNALS, self._signalled)
+        self.runner.loop.on_signals(FATAL_SIGNALS, without_echo(self._signalled))
         self.runner.submit(self._specs.command(self._job, time.time()), self)
 
     def destinations(self) -> Sequence[Destination]:
@@ -73,10 +75,19 @@ class _Foreground(Owner):
             self.runner.loop.after(self._job.rules.grace, lambda each=printer: each.abandon(Failure(reason)))  # type: ignore[misc]
 
 
+def _state_and_store(job: Job, options: Arguments) -> tuple[str | None, str | None]:
+    """Where the job's lock is. Unless we are told, a daemon that has this job's file knows."""
+    if options["--state"] is None and options["--store"] is None:
+        for daemon in running_daemons(options["--socket"]):
+            if os.path.realpath(job.path) in daemon.files:
+                return daemon.state, daemon.store
+    return options["--state"], store_url(options["--store"])
+
+
 def run_in_foreground(job: Job, paths: list[str], options: Arguments) -> int:
     loop = Loop()
     supervisor = Supervisor(loop)
-    books = Books(loop, DaemonLog(loop, False, False), paths, options["--state"], store_url(options["--store"]))
+    books = Books(loop, DaemonLog(loop, False, False), paths, *_state_and_store(job, options))
     store = books.desk_of(job).store()
     locks = store.try_locks(books.lock_names(job))
     try:

@@ -99,6 +99,8 @@ def _fit_to_daemon(file: JobFile) -> None:
         if job.env_file and job.env_file not in env_files:
             env_files.add(job.env_file)
             _check_env_file(job, file)
+        if job.alerts.alert_on != "always" and not job.alerts.channels:
+            file.warn(job.line, "alert_on has no effect without mailto or notify")
         if job.alerts.texts:
             _verify_channels(job, file, recipients)
     file.errors += name_clashes(file, {})

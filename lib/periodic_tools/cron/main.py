@@ -74,7 +74,7 @@ def main(argv: list[str]) -> int:
 
 
 def _main(argv: list[str]) -> int:
-    options = cli.parse(USAGE, translate(argv))
+    options = cli.parse(USAGE, translate(argv), hints={"--resume": "to end a pause, write --unpause NAME"})
     paths = [*filter(None, [options["--config"]]), *options["PATH"]]
     mode = _mode(options, paths)
     if mode in _CLIENT_MODES and not (mode == "--run" and paths):

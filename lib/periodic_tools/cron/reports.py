@@ -6,6 +6,8 @@ none, PERIODIC_STORE may still answer.
 
 from __future__ import annotations
 
+import os
+
 from periodic_tools.core import cli
 from periodic_tools.core.errors import Failure, warn
 
@@ -26,6 +28,8 @@ def report(mode: str, options: Arguments) -> int:
         from periodic_tools.cron.client import find_daemon
 
         path = find_daemon()
+    elif path is None and mode == "--check" and options["--state"]:
+        path = _daemon_with_state(options["--state"])
     if path is None and not needs_daemon and (store := _open_store(options)):
         try:
             answer = _ask_store(store, request, options["--state"])
@@ -38,6 +42,14 @@ def report(mode: str, options: Arguments) -> int:
 
         answer = ask_daemon(path, request)
     return _show(mode, answer, request, options["--json"])
+
+
+def _daemon_with_state(state: str) -> str | None:
+    """It knows what its folder does not, such as that a changed file was refused."""
+    from periodic_tools.cron.client import running_daemons
+
+    folder = os.path.realpath(state)
+    return next((each.socket_path for each in running_daemons() if each.is_serving and each.state == folder), None)
 
 
 def _request(mode: str, options: Arguments) -> dict[str, Any]:

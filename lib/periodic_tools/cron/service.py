@@ -64,8 +64,9 @@ class Service:
         """Do the reading now, and return what is left for the loop."""
         action = request.get("action")
         name = request.get("name")
-        if action == "paths":
-            return lambda: caller.answer({"paths": self._daemon.sources.paths})
+        if action == "introduce":
+            introduction = self._introduction()
+            return lambda: caller.answer(introduction)
         if action == "status":
             status = self.status(private=True) | {"paths": self._daemon.sources.paths}
             return lambda: caller.answer(status)
@@ -84,6 +85,18 @@ class Service:
             self._ask_store(lambda store: self._pause(store, job, action == "pause"))
             return lambda: self._tell_pause(job, action, caller)
         raise Failure("the daemon is of another release; restart it")
+
+    def _introduction(self) -> dict[str, object]:
+        """It has the store's URL, so it is for our owner's socket alone."""
+        daemon = self._daemon
+        files = {job.path for job in list(daemon.planner.jobs.values())}
+        return {
+            "operands": daemon.sources.paths,
+            "files": [os.path.realpath(self._books.absolute(path)) for path in files],
+            "state": self._books.state_folder,
+            "store": self._books.url,
+            "serving": daemon.is_serving,
+        }
 
     def _job(self, name: str) -> Job:
         """A job that a reload has removed may still be running."""

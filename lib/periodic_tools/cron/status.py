@@ -14,7 +14,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-_LONGEST_RESULT = 20
+_LONGEST_RESULT = 23
 _HEADER = ["JOB", "LAST RESULT", "LAST START", "TOOK", "NEXT RUN", "RUNNING"]
 
 

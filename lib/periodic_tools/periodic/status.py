@@ -20,9 +20,8 @@ from periodic_tools.periodic.survey import ALARMING_STATES, BLOCKED, DISABLED, D
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from periodic_tools.core.history.entries import Entry
-    from periodic_tools.periodic.parts import MISNAMED
     from periodic_tools.periodic.plan import Plan
-from periodic_tools.periodic.survey import PartStanding
+    from periodic_tools.periodic.survey import PartStanding
 
 _COLOURS = {DONE: "green", RUNNING: "yellow", LATER: "yellow", FAILED: "red", OVERDUE: "red", BLOCKED: "red"}
 _TAIL_LINES = 10

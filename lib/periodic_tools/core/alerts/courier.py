@@ -49,7 +49,7 @@ def _is_change(alarming: bool, told_at: float) -> bool:
 
 
 class AlarmNote:
-    """For alert_on=change: the note that says when a failure was last told, and whose. It is empty while all is well."""
+    """For alert_on=change: the note that says when a failure was last told, and whose. Empty while all is well."""
 
     def __init__(self, clerk: Clerk, store: Callable[[], Store], name: str) -> None:
         """`store` is called on the clerk's thread, and may raise Failure."""

@@ -20,7 +20,7 @@ from abc import ABC, abstractmethod
 from periodic_tools.core.errors import Failure
 from periodic_tools.core.jobs.console import Console
 from periodic_tools.core.system.killer import GRACE, GRACE_AFTER_LOSS
-from periodic_tools.core.system.signals import FATAL_SIGNALS
+from periodic_tools.core.system.signals import FATAL_SIGNALS, without_echo
 from periodic_tools.core.system.supervisor import Supervisor
 from periodic_tools.core.system.threads import Clerk
 
@@ -46,7 +46,7 @@ class Workshop(ABC):
     def catch_signals(self, grace: float) -> None:
         """From here on only the loop hears a signal, so nothing may block on its thread."""
         self.grace = grace
-        self.loop.on_signals(FATAL_SIGNALS, self._hear_signal)
+        self.loop.on_signals(FATAL_SIGNALS, without_echo(self._hear_signal))
 
     def use_store(self, store: Store) -> None:
         from periodic_tools.core.store.clerk import clerk_for

@@ -1,6 +1,16 @@
 """Which signals mean stop."""
 
+from __future__ import annotations
+
+import time
+
 from periodic_tools.core.shortcuts import signal
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+_ECHO = 0.1  # seconds
 
 # What a person or a service manager sends to stop a program.
 STOP_REQUESTS = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM)
@@ -37,3 +47,16 @@ def shell_status(code: int) -> int:
 
 def describe_exit(code: int) -> str:
     return f"exit status {code}" if code >= 0 else f"killed by {signal_name(-code)}"
+
+
+def without_echo(on_stop: Callable[[int], object]) -> Callable[[int], None]:
+    """timeout(1) and others signal us and then our process group. That is one request, not a second."""
+    heard_at: dict[int, float] = {}
+
+    def hear(number: int) -> None:
+        is_echo = number in heard_at and time.monotonic() - heard_at[number] < _ECHO
+        if not is_echo:
+            heard_at[number] = time.monotonic()
+            on_stop(number)
+
+    return hear
