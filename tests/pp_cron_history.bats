@@ -116,7 +116,7 @@ load pp_cron
 	touch go
 	eventually is_gone "$(cat ready)"
 	stop_daemon
-	count=$(wc -l <times)
+	count=$(wc -l <"times")
 	daemon_at "@$(($(date +%s) - 2))" --state state tab
 	eventually has_lines $((count + 1)) times
 	same "$(sort times | uniq -d)" ""
