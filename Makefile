@@ -5,7 +5,7 @@ CONDA := $(TOOLS)/python3.14
 CONDA_PYTHON := $(if $(shell command -v micromamba),$(CONDA)/bin/python)
 SCRIPTS := $(wildcard bin/* shell/*.sh)
 SHELL_CODE := $(wildcard shell/*.sh shell/completions/bash/periodic lib/periodic_tools/*/*.bash docs/demo/parts.d/* \
-	docs/*.sh tests/*.bats tests/*.bash tests/tools/*.sh .ci/run)
+	docs/*.sh tests/*.bats tests/*.bash tests/tools/*.sh tests/tools/bin/* .ci/run)
 
 export PATH := $(BIN):$(TOOLS)/bin:$(PATH)
 export PARALLEL_HOME := $(TOOLS)

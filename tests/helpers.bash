@@ -15,7 +15,7 @@ common_setup() {
 	mkdir tmp
 	export T=$BATS_TEST_TMPDIR TZ=UTC TMPDIR=$BATS_TEST_TMPDIR/tmp XDG_RUNTIME_DIR=$BATS_TEST_TMPDIR/tmp
 	export PERIODIC_LOGDIR=$T/log PERIODIC_TIMEDIR=$T/times PERIODIC_LOCKFILE=$T/periodic.lock PERIODIC_NICE=0
-	export STARTED_BY_TEST=$BATS_TEST_TMPDIR
+	export STARTED_BY_TEST=$BATS_TEST_TMPDIR PATH=$PROJECT/tests/tools/bin:$PATH
 	set -o pipefail
 	watch_substitutions
 }

@@ -94,6 +94,7 @@ works() {
 
 @test "the example config loads, with all its settings turned on" {
 	sed -E '/PERIODIC_(STORE|LOGDIR|TIMEDIR|LOCKFILE)/d; s/^#([a-zA-Z])/\1/' "$PROJECT/periodic.conf.example" >conf
+	fake_mail
 	mkdir weekly.d monthly.d
 	part daily.d/a.py
 	touch daily.d/{10-backup,20-upload,30-rsync}.sh

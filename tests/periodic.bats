@@ -236,13 +236,13 @@ marker() { echo "times/per${2:-day}.${T//\//_}_${1//\//_}"; }
 	refuses 1 "it is a symlink" unshare -rm ./private "$PROJECT" "$T"
 }
 
-@test "a missing folder is a warning, and is not mailed as ok" {
+@test "a missing folder is a warning, and is mailed as a failure" {
 	fake_mail
 	part d/a.sh
 	echo 'PERIODIC_DIRS=(unmounted d) PERIODIC_MAILTO=root' >conf
 	refuses 0 "$T/unmounted: the folder is missing" periodic conf
 	same "$(cat ran)" a
-	[ ! -e mail.args ]
+	has "$(cat mail.args)" "FAIL $(uname -n) periodic: $T/unmounted"
 }
 
 @test "mails failure and success, and nothing when idle" {

@@ -22,8 +22,9 @@ suite bats xargs -a <(ls -S tests/*.bats) -n 1 -P "$jobs" \
 	sh -c 'bats --tap --print-output-on-failure "$1" >"$0/$1" 2>&1' "$logs" &
 
 suite pytest SCALE=0.01 pytest -q -n "$jobs" --dist worksteal tests/unit tests/contract tests/torture
-if (($#)); then
-	suite conda-forge PATH="${1%/*}:$PATH" "$1" -m pytest -q -n "$jobs" --dist worksteal tests/contract
+if (($#)); then # Pythons differ in how they handle processes, so the tests of stores and files need no second run
+	suite conda-forge PATH="${1%/*}:$PATH" "$1" -m pytest -q -n "$jobs" --dist worksteal \
+		tests/contract/test_{results,signals,timeouts,output,systems}.py
 else
 	echo "skipped, since micromamba is not installed" >"$logs/conda-forge"
 fi

@@ -7,6 +7,7 @@ from datetime import datetime, timedelta
 from rig import SEED, Verdict, scaled
 from sites import Site
 
+FAKETIME = os.path.abspath(f"{__file__}/../../tools/bin/faketime")
 PARTS = ["10-dump.sh", "20-upload.sh", "30-prune.sh"]
 PART = """#!/bin/sh
 name=${0##*/}
@@ -27,7 +28,7 @@ def live_one_day(site, day, chance, verdict):
     if broken:
         site.touch(f"broken.{broken}")
     for hour in hours:
-        status = site.start(["faketime", str(day + timedelta(hours=hour)), "periodic", "conf"]).status()
+        status = site.start([FAKETIME, str(day + timedelta(hours=hour)), "periodic", "conf"]).status()
         verdict.check("only a failed part fails the call", status == 0 or broken, site.calls[-1].stderr.so_far())
     if broken:
         (site.path / f"broken.{broken}").unlink()

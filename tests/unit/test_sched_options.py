@@ -108,6 +108,7 @@ class Case:
         self.stdin = "".join(self.id_of(name) + end for name in self.names)
         if form == "csv":
             self.stdin = f"\ufeffname;other\r\n{self.stdin}"
+            self.suffix = ",x;y"  # an ID is its row with commas
         (self.folder / "ids").write_text(self.stdin)
         whole = {"csv": "{name}", "colsep": "{1}", "product": "{1.}"}.get(form, "{/}")
         commands = [["./job"], ["./job", "{#}", whole, "{%}"], ["-I@", "./job", "{}", "@"], ["-c", JOB], ["job"]]

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 def report(kind: str, settings: PeriodicSettings, options: Arguments, now: float) -> int:
     """`kind` is the option that asks for it."""
     if kind in ("--dry-run", "--check"):
-        _verify_channels(settings)
+        _verify_channels(settings, may_warn=kind == "--dry-run")
     store = open_store(settings.store)
     try:
         plan = Plan(settings, store, now)
@@ -27,13 +27,13 @@ def report(kind: str, settings: PeriodicSettings, options: Arguments, now: float
         store.close()
 
 
-def _verify_channels(settings: PeriodicSettings) -> None:
+def _verify_channels(settings: PeriodicSettings, may_warn: bool) -> None:
     """A mistake must not wait to be found by the first failure."""
     for channel in settings.alerts.channels:
         variable = f"PERIODIC_{channel.key.upper()}"
         channel.verify(settings.alerts.texts[channel.key], variable)
         try:
-            if channel.program:
+            if channel.program and may_warn:
                 find_program(channel.program, settings.config.environment)
         except Failure as failure:
             warn(f"{variable}: {failure}")
