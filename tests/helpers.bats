@@ -5,7 +5,7 @@ load helpers
 # verdict CODE: what bats says of a test that runs CODE and then a command that succeeds.
 verdict() {
 	printf 'load %q\n%s inner {\n%s\ntrue\n}\n' "$PROJECT/tests/helpers" @test "$1" >inner.bats
-	env -i PATH="${PATH#"$BATS_LIBEXEC:"}" TMPDIR="$TMPDIR" PATIENCE=0 bats --tap inner.bats 3>&- >report || true
+	env -i PATH="${PATH//"$BATS_LIBEXEC:"/}" TMPDIR="$TMPDIR" PATIENCE=0 bats --tap inner.bats 3>&- >report || true
 	sed -n 's/ 1 inner$//p' report
 }
 
