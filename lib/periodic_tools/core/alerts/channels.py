@@ -23,7 +23,6 @@ if TYPE_CHECKING:
 
 LARGEST_MAIL = 512 << 10
 PING_BODY = 10_000
-_LONGEST_VERIFY = 30
 _NOTIFY_BODY = 3000  # chat services refuse much more
 _DELIVER = [sys.executable, "-P", "-m", "periodic_tools.core.alerts.deliver"]
 
@@ -112,11 +111,7 @@ class _Notify(Channel):
     def verify(self, recipients: str, called: str) -> None:
         import subprocess
 
-        urls = _json(recipients.split())
-        try:
-            answer = subprocess.run([*_DELIVER, "verify"], input=urls, capture_output=True, timeout=_LONGEST_VERIFY)
-        except subprocess.TimeoutExpired:  # a slow machine is no reason to refuse the jobs
-            return
+        answer = subprocess.run([*_DELIVER, "verify"], input=_json(recipients.split()), capture_output=True)
         if answer.stdout:
             raise Failure(f"{called}: {os.fsdecode(answer.stdout).strip()}")
 

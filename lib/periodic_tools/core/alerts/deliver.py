@@ -7,10 +7,12 @@ their messages, so the cause is made of numbers and fixed names alone.
 import base64
 import json
 import os
+import signal
 import sys
 from urllib.parse import unquote_to_bytes, urlsplit
 
 _TIMEOUT = 5
+_LONGEST_VERIFY = 30
 
 
 def _ping() -> str:
@@ -47,6 +49,10 @@ def _notify() -> str:
 
 
 def _verify() -> str:
+    """A hang must not stop pp_cron's reloads. It ends in silence, since it is no reason to refuse the jobs."""
+    signal.signal(signal.SIGALRM, signal.SIG_DFL)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGALRM])
+    signal.alarm(_LONGEST_VERIFY)
     import apprise
 
     for number, url in enumerate(json.load(sys.stdin), 1):
