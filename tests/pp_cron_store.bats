@@ -24,10 +24,10 @@ unblock() { sql "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE wa
 
 @test "an every_host job is not repeated by a restart" {
 	table "every_host=true catch_up=true" "0 12 * * * echo \$PP_SCHEDULED_AT >>ran"
-	daemon_at "2024-03-01 11:59:58" --store "$URL" --state state tab
+	daemon_at "2024-03-01 11:59:55" --store "$URL" --state state tab
 	eventually history_is ok --store "$URL"
 	stop_daemon
-	echo "0 0 12 * * * * sleep 1; touch passed" >>tab
+	echo "* * 12 * * * * sleep 1; touch passed" >>tab # any second, since the start may be slow
 	daemon_at "2024-03-01 11:59:58" --store "$URL" --state state tab
 	eventually test -e passed
 	stop_daemon
