@@ -45,7 +45,6 @@ class Books:
         self._place: Lock | None = None
         self.state_folder = os.path.realpath(state) if state else None
         self.url = url
-        self.has_state = bool(state)
         self.lasting = bool(state or url)
         self.paused: set[str] = set()
         self._largest_note = LARGEST_NOTE

@@ -196,7 +196,7 @@ class Recall:
             self._books.keep_output(job, b"[its output was lost with pp_cron]\n", [catalog.OUTPUT, catalog.FAILURE])
             self._site.alert(job, past.died, new_run_id(), Tail(1))
         desk = self._books.desk_of(job)
-        if is_new and (desk.shared or self._books.has_state):  # a store in memory knows nothing of earlier runs
+        if is_new and (desk.shared or self._books.state_folder):  # a store in memory knows nothing of earlier runs
             self._planner.resume(job, past.progress, past.listed, past.last_next)
         if job.repeat and past.progress:
             self._planner.note_runs(job, max(past.progress.runs, self._site.tallies[job.name].begun))
