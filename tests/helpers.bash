@@ -155,6 +155,19 @@ as_user() { if ((EUID)); then "$@"; else unshare --map-user=1000 --map-group=100
 # at DATE COMMAND...: with the wall clock starting there.
 at() { FAKETIME_DONT_FAKE_MONOTONIC=1 faketime "$@"; }
 
+# "${ON_OUR_CLOCK[@]}" COMMAND...: its wall clock follows set_clock. A test that must pass some moment sets the clock
+# once the command is up, since no head start is long enough on a busy machine.
+ON_OUR_CLOCK=(sh -c 'FAKETIME_DONT_FAKE_MONOTONIC=1 FAKETIME_NO_CACHE=1 FAKETIME_TIMESTAMP_FILE=$T/clock NO_FAKE_STAT=1 \
+	exec faketime -m -f +0 env -u FAKETIME "$@"' sh)
+
+# set_clock DATE, or set_clock +SECONDS or -SECONDS from the true time.
+set_clock() {
+	local offset=$1
+	[[ $1 == [+-]* ]] || printf -v offset %+d $(($(date -d "$1" +%s) - EPOCHSECONDS))
+	echo "$offset" >"$T/clock.new"
+	mv "$T/clock.new" "$T/clock"
+}
+
 fake_mail() {
 	script bin/mail "printf '%s\n' \"\$@\" >>$T/mail.args; cat >>$T/mail.body; ${1-}"
 	PATH=$T/bin:$PATH

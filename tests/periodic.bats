@@ -129,9 +129,14 @@ marker() { echo "times/per${2:-day}.${T//\//_}_${1//\//_}"; }
 }
 
 @test "a run over midnight keeps the first day's key" {
-	part d/a.sh 'until [ "$(date +%d)" != 02 ]; do sleep 0.05; done'
+	part d/a.sh "$HOLD"
 	part d/b.sh
-	at '2027-01-02 23:59:58' periodic conf
+	set_clock '2027-01-02 23:00'
+	start "${ON_OUR_CLOCK[@]}" periodic conf
+	ready
+	set_clock '2027-01-03 00:00:01'
+	touch go
+	exits 0
 	same "$(sort -u times/per*)" 20270102,periodic_v1
 	at '2027-01-03 00:00:05' periodic conf
 	same "$(words ran)" "a b a b"

@@ -16,6 +16,16 @@ daemon_at() {
 	eventually grep -qs 'started with' log
 }
 
+# daemon_until DATE ARGUMENT...: it starts an hour before, and then the clock jumps there.
+daemon_until() {
+	rm -f log
+	set_clock "$1 1 hour ago"
+	start "${ON_OUR_CLOCK[@]}" sh -c 'echo $$ >pid; exec pp_cron "$@"' sh "${@:2}" 2>log
+	eventually grep -qs 'started with' log
+	set_clock "$1"
+	logged 'stepped forward'
+}
+
 stop_daemon() {
 	if [[ -e pid ]]; then kill "$(cat pid)" && rm pid; else kill "$pid"; fi
 	exits 0

@@ -186,20 +186,18 @@ err
 
 @test "clock steps are logged and planned again, with no burst and no repeat" {
 	printf '%s\n' "$EACH_SECOND echo \$PP_SCHEDULED_AT >>ticks" '0 0 * * * echo x >>daily' >tab
-	step() { echo "$1" >clock.new && mv clock.new clock; }
 	more() { eventually has_lines $(($(wc -l <ticks) + $1)) ticks; }
-	step +0
-	start env FAKETIME_DONT_FAKE_MONOTONIC=1 FAKETIME_NO_CACHE=1 FAKETIME_TIMESTAMP_FILE="$T/clock" NO_FAKE_STAT=1 \
-		faketime -m -f +0 env -u FAKETIME pp_cron tab 2>log
+	set_clock +0
+	start "${ON_OUR_CLOCK[@]}" pp_cron tab 2>log
 	eventually has_lines 2 ticks
-	step -2
+	set_clock -2
 	logged 'stepped back by 2s'
 	more 1
-	step +2d
+	set_clock +2d
 	logged 'stepped forward'
 	logged 'missed its runs'
 	more 1
-	step -365d
+	set_clock -365d
 	more 2
 	same "$(sort ticks | uniq -d)" ""
 	(($(wc -l <ticks) < 15))

@@ -24,11 +24,11 @@ unblock() { sql "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE wa
 
 @test "an every_host job is not repeated by a restart" {
 	table "every_host=true catch_up=true" "0 12 * * * echo \$PP_SCHEDULED_AT >>ran"
-	daemon_at "2024-03-01 11:59:55" --store "$URL" --state state tab
+	daemon_until "2024-03-01 12:00" --store "$URL" --state state tab
 	eventually history_is ok --store "$URL"
 	stop_daemon
-	echo "* * 12 * * * * sleep 1; touch passed" >>tab # any second, since the start may be slow
-	daemon_at "2024-03-01 11:59:58" --store "$URL" --state state tab
+	echo "0 12 * * * sleep 1; touch passed" >>tab
+	daemon_until "2024-03-01 12:00" --store "$URL" --state state tab
 	eventually test -e passed
 	stop_daemon
 	same "$(words ran)" 2024-03-01T12:00:00+00:00
@@ -49,7 +49,7 @@ unblock() { sql "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE wa
 cut_short_by_outage() {
 	script job "echo \$PP_SCHEDULED_AT >>ran; $HOLD"
 	table catch_up=true "0 12 * * * ./job"
-	daemon_at "2024-03-01 11:59:58" --store "$URL" tab
+	daemon_until "2024-03-01 12:00" --store "$URL" tab
 	ready
 	postgres stop
 	logged "j: its result is not stored yet"
@@ -77,6 +77,19 @@ runs_again_after_restart() {
 @test "a stop just after an outage still settles what the outage cut short" {
 	cut_short_by_outage
 	stop_daemon
+	runs_again_after_restart
+}
+
+@test "a catch_up run that is cut short is owed, even if its time came before the database first answered" {
+	script job "echo \$PP_SCHEDULED_AT >>ran; $HOLD"
+	table catch_up=true "0 12 * * * ./job"
+	pp_every --store "$URL" due day table
+	block
+	daemon_until "2024-03-01 12:00" --store "$URL" tab
+	unblock
+	ready
+	stop_daemon
+	touch go
 	runs_again_after_restart
 }
 

@@ -199,7 +199,7 @@ load database
 	job="mkdir busy; $HOLD; rmdir busy"
 	echo a >ids
 	batch=(pp_sched -a ids --store "$URL" --resume b --every hour sh -ec "$job")
-	FAKETIME_DONT_FAKE_MONOTONIC=1 start faketime '2027-01-02 12:59:00' "${batch[@]}"
+	FAKETIME_DONT_FAKE_MONOTONIC=1 start faketime '2027-01-02 12:30' "${batch[@]}"
 	first=$pid
 	ready
 	FAKETIME_DONT_FAKE_MONOTONIC=1 start faketime '2027-01-02 13:00:00' "${batch[@]}"

@@ -62,6 +62,7 @@ class Recall:
         self._planner = planner
         self._began = time.time()
         self._unrecalled: dict[str, Job] = {}
+        self._first_times: dict[str, float | None] = {}  # as planned, since a job may start before the store answers
         self._counted: set[str] = set()  # their totals have been read
         self._listings: dict[str, catalog.ListedJob] = {}
         self._is_first = True
@@ -92,6 +93,7 @@ class Recall:
         """Recall the jobs that are planned anew, and then write the catalog."""
         if self._books.lasting:
             self._unrecalled.update((job.name, job) for job in planned)
+            self._first_times.update((job.name, self._planner.next_time(job.name)) for job in planned)
             if not self._asking:
                 self._ask()
 
@@ -205,11 +207,15 @@ class Recall:
         """A job keeps the time at which it was first to run: that run may yet be cut short."""
         listings = {}
         for name, job in self._planner.jobs.items():
-            listings[name] = self.listing(job)
+            listing = self.listing(job)
             if earlier := self._listings.get(name):
-                listings[name].planned_at = earlier.planned_at
-                listings[name].next = earlier.next
+                listing.planned_at = earlier.planned_at
+                listing.next = earlier.next
+            elif listing.next:
+                listing.next = min(listing.next, self._first_times.get(name) or listing.next)
+            listings[name] = listing
         self._listings = listings
+        self._first_times.clear()
         self._books.archive.ask(
             lambda store: catalog.write_catalog(store, self._books.catalog_id, list(listings.values()))
         )
