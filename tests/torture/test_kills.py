@@ -25,12 +25,11 @@ def journal_records(site):
 
 SCHED = ["pp_sched", "-j2", "-a", "ids", "--resume", "state/journal"]
 # name: the command, its jobs, how many may be in flight, and what is on record.
-# pp_sched starts the next job while the output and the record of the last are being written.
 COMMANDS = {
     "periodic": (["periodic", "conf"], NAMES, 1, periodic_records),
     "pp_every": (["pp_every", "run", "year", "state/marker", "jobs/a.sh"], ["a.sh"], 1, every_records),
-    "pp_sched": ([*SCHED, "env", "jobs/{}"], NAMES, 4, journal_records),
-    "pp_sched -c": ([*SCHED, "-c", '. "jobs/$1"'], NAMES, 4, journal_records),
+    "pp_sched": ([*SCHED, "env", "jobs/{}"], NAMES, 2, journal_records),
+    "pp_sched -c": ([*SCHED, "-c", '. "jobs/$1"'], NAMES, 2, journal_records),
 }
 
 

@@ -13,7 +13,6 @@ import stat
 from periodic_tools.core.errors import Failure, attempt, write_all
 from periodic_tools.core.places import Place
 
-_FIRST_FD = 10  # shell scripts use 3 to 9 as they please
 _NEW_FILE = os.O_WRONLY | os.O_CREAT | os.O_EXCL
 
 
@@ -42,14 +41,6 @@ def real_path(path: str) -> str:
         if place.folder is None:
             return place.name
         return os.path.join(os.readlink(f"/proc/self/fd/{place.folder}"), place.name)
-
-
-def move_up(fd: int) -> int:
-    """Renumber a descriptor that a child will inherit."""
-    try:
-        return fcntl.fcntl(fd, fcntl.F_DUPFD_CLOEXEC, _FIRST_FD)
-    finally:
-        os.close(fd)
 
 
 def make_folder(path: str, mode: int = 0o777) -> None:

@@ -8,7 +8,10 @@ A symbolic link is followed if it is root's or ours. Another user's is followed 
 something that exists and is that user's own, as /home/deploy/current is. A hard link has no
 owner, so a file with several names is not written in a folder that others can write.
 
-Opening the whole path and then asking /proc where that led would be no shortcut. A link into
+Most ways need no such care. If no other user can change any folder from the root down, the
+kernel may follow the path. We check that once, and later only that it leads to the same folder.
+
+Opening any whole path and then asking /proc where that led would be no shortcut. A link into
 another mount namespace can make any folder show the expected name.
 """
 
@@ -20,6 +23,8 @@ import stat
 
 _FOLDER = os.O_PATH | os.O_DIRECTORY
 _MOST_LINKS = 40
+_OTHERS_WRITE = stat.S_IWGRP | stat.S_IWOTH
+_safe_ways: dict[str, os.stat_result] = {}  # by path, the folder that it led to
 
 
 class Place:
@@ -106,9 +111,14 @@ class Place:
             os.close(fd)
 
     def _walk(self, path: str, folder_mode: int | None = None) -> None:
-        *folders, last = path.split("/")
+        way, _, last = path.rpartition("/")
+        folders = way.split("/")
         if path.startswith("/"):
             folders[0] = "/"
+            if (fd := _open_safe_way(way)) is not None:
+                self.close()
+                self.folder = fd
+                folders = []
         folders = [name for name in folders if name]
         for depth, name in enumerate(folders, 1):
             try:  # most names are plain folders, which need no check
@@ -200,7 +210,7 @@ class Place:
 
     def _check_hard_links(self, fd: int) -> None:
         folder = self.folder_status()
-        only_owner_writes = not folder.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
+        only_owner_writes = not folder.st_mode & _OTHERS_WRITE
         if only_owner_writes and _is_trusted(folder.st_uid):
             return
         opened = os.fstat(fd)
@@ -208,6 +218,36 @@ class Place:
             return
         if not self.is_only_name(opened) and os.fstat(fd).st_nlink:
             raise PermissionError(errno.EACCES, "it is a hard link, in a folder that other users can write")
+
+
+def _open_safe_way(path: str) -> int | None:
+    """The folder at this absolute path. None if it must be reached one name at a time."""
+    try:
+        known = _safe_ways.pop(path, None) or _check_way(path)
+        if known is None:
+            return None
+        fd = os.open(f"{path}/", _FOLDER)
+    except OSError:
+        return None
+    if not os.path.samestat(os.fstat(fd), known):
+        os.close(fd)
+        return None
+    _safe_ways[path] = known
+    return fd
+
+
+def _check_way(path: str) -> os.stat_result | None:
+    """From the root down, so that what has been checked cannot change under the next check."""
+    status = None
+    reached = ""
+    for name in path.split("/"):
+        reached += name
+        status = os.lstat(reached or "/")
+        others_may_swap = status.st_mode & _OTHERS_WRITE and not status.st_mode & stat.S_ISVTX
+        if others_may_swap or not (stat.S_ISDIR(status.st_mode) and _is_trusted(status.st_uid)):
+            return None
+        reached += "/"
+    return status
 
 
 def _is_trusted(user: int) -> bool:

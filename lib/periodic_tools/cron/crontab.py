@@ -10,6 +10,7 @@ from __future__ import annotations
 import os
 import pwd
 import re
+from functools import lru_cache
 from itertools import takewhile
 
 from periodic_tools.core.calendar.schedule import parse_schedule
@@ -252,6 +253,7 @@ def _schedule_length(words: list[str], system: bool) -> int:
     )
 
 
+@lru_cache(maxsize=256)
 def _looks_like_field(word: str, kind: FieldKind) -> bool:
     """It need not be valid. But its letters are names of this kind, or the L of 5L."""
     if not _FIELD.fullmatch(word) or "_" in word or word.lower() == "l":

@@ -23,7 +23,7 @@ from periodic_tools.core.shortcuts import signal
 from periodic_tools.core.system.loop import NEVER
 from periodic_tools.core.system.signals import FATAL_SIGNALS, without_echo
 from periodic_tools.core.system.threads import Clerk
-from periodic_tools.cron.planner import Occasion, Planner
+from periodic_tools.cron.planner import LEAD, Occasion, Planner
 from periodic_tools.cron.recall import Recall
 from periodic_tools.cron.run import CronRun
 
@@ -115,12 +115,12 @@ class Daemon:
             self._log.say("warn", "clock_stepped", f"the clock {cause} by {format_duration(abs(step))}; planned again")
         if self._is_behind():
             return NEVER
-        for job, occasions in self.planner.due(now):
+        for job, occasions in self.planner.due(now + LEAD):
             for occasion in occasions:
                 self.start(job, occasion)
             if self._is_behind():
                 break
-        return self.heartbeat + self.planner.timetable.next_start() - now
+        return self.heartbeat + self.planner.timetable.next_start() - LEAD - now
 
     def _is_behind(self) -> bool:
         """More jobs may be due than the machine can start. They wait in the timetable, where they cost nothing."""

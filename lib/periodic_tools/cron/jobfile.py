@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections import Counter
 
 from periodic_tools.core.calendar.schedule import schedule_surprises
 from periodic_tools.core.errors import Failure
@@ -10,6 +11,7 @@ from periodic_tools.cron.job import Job
 
 MOST_JOBS = 50_000
 _MOST_ERRORS = 10_000
+_MOST_ALIKE = 10
 _QUOTED_URL = re.compile(r"'.*://.*'", re.DOTALL)
 
 
@@ -48,6 +50,7 @@ class JobFile:
         self.jobs: list[Job] = []
         self.errors: list[str] = []
         self.warnings: list[str] = []
+        self._warned: Counter[str] = Counter()  # by cause
 
     def new_job(self, line: int) -> Job:
         job = Job(self.path, line)
@@ -73,7 +76,13 @@ class JobFile:
         self.errors.append(self._message(line, cause))
 
     def warn(self, line: int, cause: object) -> None:
-        self.warnings.append(self._message(line, cause))
+        """A generated file may earn the same warning on each of thousands of lines."""
+        text = str(cause)
+        self._warned[text] += 1
+        if self._warned[text] < _MOST_ALIKE:
+            self.warnings.append(self._message(line, text))
+        elif self._warned[text] == _MOST_ALIKE:
+            self.warnings.append(self._message(line, f"{text} (later lines like this are not named)"))
 
     def _message(self, line: int, cause: object) -> str:
         # A URL for ping or notify is a secret, also where a slip has made it part of another value.

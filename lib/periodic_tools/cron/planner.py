@@ -10,6 +10,7 @@ that has passed, as after a suspend:
 
 from __future__ import annotations
 
+import select
 import time
 
 from periodic_tools.core.calendar.schedule import Reboot
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
     from periodic_tools.cron.job import Job
 
 _REMEMBERED_FOR = 600  # a job that is back within this time has only been out of a half-written file
+LEAD = 0.002  # a run is made ready this long before its time, which hides the cost of its claim and its lock
 
 
 class Occasion:
@@ -116,6 +118,13 @@ class Planner:
         self.timetable.remove(job.name)
         if job.enabled:
             self.timetable.add(Appointment(job.name, job.times, job.offset), now, first)
+
+
+def await_moment(moment: float) -> None:
+    """Sit out what is left of the LEAD."""
+    left = moment - time.time()
+    if 0 < left <= LEAD:
+        select.select([], [], [], left)
 
 
 def zone_name(job: Job) -> str:

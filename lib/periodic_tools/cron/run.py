@@ -24,7 +24,6 @@ off again if it never started, said "later" or was cut short.
 
 from __future__ import annotations
 
-import copy
 import time
 
 from periodic_tools.core.calendar.duration import format_duration
@@ -41,6 +40,7 @@ from periodic_tools.cron import catalog
 from periodic_tools.cron.desk import Request
 from periodic_tools.cron.followers import Followers
 from periodic_tools.cron.output import ToLog, ToLogFile
+from periodic_tools.cron.planner import await_moment
 from periodic_tools.cron.specs import account_of
 
 TYPE_CHECKING = False
@@ -74,7 +74,7 @@ class CronRun(Owner):
         self._desk = site.books.desk_of(job)
         self._tally = site.tallies[job.name]
         self._request: Request | None = None
-        self._entry = Entry(RUNNING, time.time(), None if occasion.by_hand else occasion.scheduled, self._id)
+        self._entry: Entry | None = None  # once it has a result that belongs in the history
         self._is_news = True  # False if the run is another host's, or not wanted at all
         self._was_active = False
         self._in_attempt = False
@@ -114,6 +114,7 @@ class CronRun(Owner):
         assert self._request
         job = self.job
         occasion = self._occasion
+        await_moment(occasion.scheduled + job.offset)
         if failure:
             reason = f"gave up on its run at {job.times.format(occasion.scheduled)}: {failure}"
             return Result(MISSED, None, str(failure) if occasion.by_hand else reason)
@@ -173,9 +174,7 @@ class CronRun(Owner):
         site.log.say("debug", "started", f"started: {job.command}", job.name, run_id=self._id, attempt=run.attempts)
         if run.attempts > 1:
             return
-        self._entry.start = time.time()
-        self._entry.next = self._planner.next_time(job.name)
-        site.books.add_history(job, copy.copy(self._entry))
+        site.books.add_history(job, self._new_entry())
         self.followers.started()
         if job.alerts.ping and not job.rules.later_status:  # a start with no end would be an alarm
             site.courier.ping(job.name, job.alerts.ping, None, self._id)
@@ -198,14 +197,15 @@ class CronRun(Owner):
             result.reason = "the daemon stopped just as it was to start"
             self._is_news = self._request is not None
         settles = self._settle(result)
-        has_entry = self._is_news and bool(result.attempts or not self._occasion.by_hand)
-        if not (settles or has_entry):
+        if self._is_news and (result.attempts or not self._occasion.by_hand):
+            self._entry = self._concluded_entry(result)
+            self._site.count(self.job, self._entry)
+            self._keep_output(result)
+        elif not settles:
             then(None)
             return
-        if has_entry:
-            self._conclude_entry(result)
         books = self._site.books
-        books.add_result(self.job, self._entry if has_entry else None, settles, written)
+        books.add_result(self.job, self._entry, settles, written)
         if self._desk is books.archive:
             self.release()
 
@@ -227,12 +227,14 @@ class CronRun(Owner):
             self._planner.note_runs(self.job, self._tally.begun)
         return True
 
-    def _conclude_entry(self, result: Result) -> None:
-        self._entry.conclude(result)
-        self._entry.next = self._planner.next_time(self.job.name)
+    def _concluded_entry(self, result: Result) -> Entry:
+        entry = self._new_entry()
+        entry.conclude(result)
         if not result.attempts:
-            self._entry.status = None
-        self._site.count(self.job, self._entry)
+            entry.status = None
+        return entry
+
+    def _keep_output(self, result: Result) -> None:
         tail = self.tail.end(_KEPT_OUTPUT)
         kinds = [catalog.OUTPUT] if tail or self._tally.has_output else []
         kinds += [catalog.FAILURE] if result.alarming else []
@@ -251,7 +253,7 @@ class CronRun(Owner):
 
     def show(self, result: Result) -> None:
         self.followers.conclude(self.job.name, result)
-        if not self._is_news or (self._occasion.by_hand and not result.attempts):
+        if not self._entry:
             return
         self._log_result(result)
         if result.outcome == OK or result.alarming:
@@ -305,6 +307,11 @@ class CronRun(Owner):
             site.courier.hook(
                 job.name, spec, self.tail.end(_KEPT_OUTPUT), [ToLog(site.loop, site.log, job.name, self._id)]
             )
+
+    def _new_entry(self) -> Entry:
+        entry = Entry(RUNNING, time.time(), None if self._occasion.by_hand else self.scheduled, self._id)
+        entry.next = self._planner.next_time(self.job.name)
+        return entry
 
     def _set_in_attempt(self, in_attempt: bool) -> None:
         self._tally.running += in_attempt - self._in_attempt

@@ -12,10 +12,9 @@ from codecs import BOM_UTF8
 
 from periodic_tools.core import errors
 from periodic_tools.core.errors import Failure, attempt
-from periodic_tools.core.files import move_up
 from periodic_tools.core.system.builds import memory_file
 from periodic_tools.core.system.signals import FATAL_SIGNALS, describe_exit
-from periodic_tools.core.system.spawn import Placement, find_bash, parse_environment, spawn
+from periodic_tools.core.system.spawn import Placement, find_bash, move_up, parse_environment, spawn
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -6,6 +6,7 @@ The runner does all that lies between. This module adds only what belongs to a b
   fails with several IDs is split into smaller jobs. Only a job with one ID is retried as it is.
 - No new job starts while output is piling up, or after too many failures.
 - A job's slot stays empty until --on-done has returned, since that may stop the batch.
+- It also stays empty until the job is in a journal's file, so a crash repeats one job a slot at most.
 
 All of it runs on the loop's thread.
 """
@@ -193,7 +194,8 @@ class Dispatcher:
         if result.pid and not job.earlier_failure and not (job.was_split and result.outcome == FAILED):
             self.maker.sizer.learn(len(ids), result.duration)
             self.feed.learn(len(ids) * self.runner.slots / max(result.duration, 1e-4))
-        if self._on_done and job.has_turn:  # the slots of jobs that wait for their turn are needed by those before
+        has_more_to_do = self._on_done or self.feed.records_at_once
+        if has_more_to_do and job.has_turn:  # the slots of jobs that wait for their turn are needed by those before
             job.withholds_slot = True
             self.runner.withheld += 1
 
@@ -203,12 +205,10 @@ class Dispatcher:
         self._unwritten_ids -= len(group.ids)
         if not job.was_split:
             self._tally.add(group.ids, result)
-        if not self._on_done:
-            return
         if job.withholds_slot:
             self.runner.withheld -= 1
             self.runner.wake()
-        if result.attempts and result.outcome in (OK, *_FAILURES) and not job.was_split:
+        if self._on_done and result.attempts and result.outcome in (OK, *_FAILURES) and not job.was_split:
             self.runner.withheld += len(group.ids)
             details = [b"%d" % (result.status or 0)]
             if result.outcome == EXPIRED:

@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 
 
 class Feed:
+    records_at_once = False  # `settle` writes a record, and does not wait for a server
+
     def __init__(self, input: Input, tally: BatchTally) -> None:
         self.input = input
         self.ready = Backlog()

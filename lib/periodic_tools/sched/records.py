@@ -65,7 +65,8 @@ class Cutter:
         pieces = self.pieces(chunk)
         if self._separator == LINES and any(blank in chunk for blank in _WHITE_SPACE[1:]):
             return list(filter(bytes.strip, pieces))
-        return pieces if all(pieces) else list(filter(None, pieces))
+        may_have_empty = pieces[:1] == [b""] or self._separator * 2 in chunk
+        return list(filter(None, pieces)) if may_have_empty else pieces
 
     def _whole(self, text: bytes) -> int:
         """The length of the whole records at the start."""

@@ -68,6 +68,7 @@ class JournalFeed(Feed):
         super().__init__(input, tally)
         self._opened = opened
         self._store = opened.store
+        self.records_at_once = not self._store.may_block
         self._most_taken = opened.journal.most_taken
         self._loop = loop
         self._warn = warn

@@ -39,6 +39,7 @@ class AutoSize(FixedSize):
         self._aim = min(_AIM, job_timeout / 4) if job_timeout else _AIM
         self._most = 1
         self._least = 1
+        self._quickest = float("inf")  # of the commands so far: at most this is the cost of a start
 
     def size(self, waiting: int, slots: int) -> int:
         fair = max(-(-waiting // (2 * slots)), min(self._least, waiting))
@@ -48,7 +49,8 @@ class AutoSize(FixedSize):
         per_second = size / max(seconds, 1e-6)
         reach = max(self._most, size * _GROWTH)
         self._most = max(1, min(int(per_second * self._aim), reach, _LARGEST))
-        self._least = int(per_second * _NOT_WORTH_SPLITTING)
+        self._quickest = min(self._quickest, seconds)
+        self._least = int(per_second * max(self._quickest, _NOT_WORTH_SPLITTING))
 
 
 def argument_room(environment: dict[bytes, bytes]) -> int:
@@ -58,4 +60,4 @@ def argument_room(environment: dict[bytes, bytes]) -> int:
 
 
 def bytes_needed(arguments: list[bytes]) -> int:
-    return sum(map(len, arguments)) + _OVERHEAD * len(arguments)
+    return len(b"".join(arguments)) + _OVERHEAD * len(arguments)

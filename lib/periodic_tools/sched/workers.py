@@ -15,11 +15,10 @@ import os
 import sys
 
 from periodic_tools.core.errors import Failure
-from periodic_tools.core.files import move_up
 from periodic_tools.core.jobs.launcher import Launcher
 from periodic_tools.core.system import procfs
 from periodic_tools.core.system.builds import memory_file
-from periodic_tools.core.system.spawn import find_bash, find_program, spawn
+from periodic_tools.core.system.spawn import find_bash, find_program, move_up, spawn
 from periodic_tools.core.system.tree import TAGS, Tree, open_tag_file
 from periodic_tools.sched.habits import check_program
 

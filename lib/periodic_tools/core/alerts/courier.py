@@ -13,7 +13,6 @@ import time
 from periodic_tools.core.alerts.channels import Channel, ping_job
 from periodic_tools.core.calendar.duration import format_duration
 from periodic_tools.core.errors import Failure, write_all
-from periodic_tools.core.files import move_up
 from periodic_tools.core.jobs.result import EXPIRED, OK, UNDISPATCHED
 from periodic_tools.core.jobs.runner import Owner, Runner
 from periodic_tools.core.jobs.tail import Tail
@@ -21,6 +20,7 @@ from periodic_tools.core.shortcuts import deque
 from periodic_tools.core.system import procfs
 from periodic_tools.core.system.builds import memory_file
 from periodic_tools.core.system.loop import ignore
+from periodic_tools.core.system.spawn import move_up
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

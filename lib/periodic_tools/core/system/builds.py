@@ -61,7 +61,7 @@ def quick_spawn(
     try:
         return os.posix_spawn(
             program,
-            list(argv),
+            argv if isinstance(argv, list) else list(argv),
             environment,
             file_actions=[(os.POSIX_SPAWN_DUP2, ours, theirs) for theirs, ours in fds.items()],
             setsid=session,

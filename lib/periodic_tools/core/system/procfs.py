@@ -1,11 +1,8 @@
 """The little that we read from /proc. What is gone, hidden or not ours reads as empty."""
 
 import os
-import time
 
 from periodic_tools.core.errors import without_password
-
-TICKS = os.sysconf("SC_CLK_TCK")
 
 
 class Process:
@@ -19,12 +16,7 @@ class Process:
         self.parent = int(stat[1])
         self.group = int(stat[2])
         self.session = int(stat[3])
-        self.start = int(stat[19])  # with the pid, it names one process for good
-
-
-def ticks_now() -> int:
-    """The present on the scale of Process.start."""
-    return time.clock_gettime_ns(time.CLOCK_BOOTTIME) * TICKS // 10**9
+        self.start = int(stat[19])  # in ticks. With the pid, it names one process for good
 
 
 def own_pid() -> int:

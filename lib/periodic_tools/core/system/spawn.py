@@ -7,6 +7,7 @@ goes through the subprocess module, which takes 12 ms to import.
 from __future__ import annotations
 
 import errno
+import fcntl
 import os
 from codecs import BOM_UTF8
 
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
     Argv = Sequence[str | bytes]
 
 _SHORTAGES = (errno.EAGAIN, errno.ENOMEM, errno.EMFILE, errno.ENFILE)
+_FIRST_FD = 10  # shell scripts use 3 to 9 as they please
 _callers_fds: set[int] = set()
 
 
@@ -85,6 +87,14 @@ def find_bash(environment: Environment) -> str:
         return find_program("bash", environment)
     except Failure:  # the PATH is for the user's jobs, and need not name our shell
         return find_program("bash", {})
+
+
+def move_up(fd: int) -> int:
+    """Renumber a descriptor that a child will inherit."""
+    try:
+        return fcntl.fcntl(fd, fcntl.F_DUPFD_CLOEXEC, _FIRST_FD)
+    finally:
+        os.close(fd)
 
 
 def spawn(

@@ -9,15 +9,18 @@ the jobs of a nested command.
 from __future__ import annotations
 
 import os
+import time
 
-from periodic_tools.core.files import move_up
-from periodic_tools.core.system import procfs
 from periodic_tools.core.system.builds import memory_file
+from periodic_tools.core.system.spawn import move_up
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Sequence
 
+    from periodic_tools.core.system.procfs import Process
+
+TICKS = os.sysconf("SC_CLK_TCK")
 TAGS = b"PP_JOB_TAGS"
 TAG_FILE = "pp-job "
 OWN_TAG = os.urandom(6).hex()  # every job's tag is this, a dot and a number
@@ -32,17 +35,17 @@ class Tree:
         """Make it before the job starts."""
         Tree._made += 1
         self.tag = tag or f"{OWN_TAG}.{Tree._made}"
-        self.since = procfs.ticks_now()  # its first process started between these two
+        self.since = ticks_now()  # its first process started between these two
         self.until = self.since
         self.pid = 0
         self.parent = 0  # a shell of ours whose only child is the job
         self.terminated = False  # it has had its TERM
-        self.known: Sequence[procfs.Process] = ()  # its members, at the last look
+        self.known: Sequence[Process] = ()  # its members, at the last look
         self.hidden = 0  # kill(2)'s pid for the members that /proc does not show us
 
     def rooted_at(self, pid: int) -> None:
         self.pid = pid
-        self.until = procfs.ticks_now()
+        self.until = ticks_now()
         for witness in witnesses:
             witness(self)
 
@@ -50,6 +53,11 @@ class Tree:
         """The value of PP_JOB_TAGS for a job that would otherwise get this environment."""
         outer = environment.get(TAGS)
         return outer + b" " + self.tag.encode() if outer else self.tag.encode()
+
+
+def ticks_now() -> int:
+    """The present on the scale of Process.start."""
+    return time.clock_gettime_ns(time.CLOCK_BOOTTIME) * TICKS // 10**9
 
 
 def open_tag_file(tags: bytes) -> int:

@@ -6,6 +6,7 @@ from periodic_tools.core.errors import attempt
 from periodic_tools.core.store.holders import Holder
 from periodic_tools.core.store.local.locks import is_held
 from periodic_tools.core.system import procfs
+from periodic_tools.core.system.tree import TICKS, ticks_now
 
 
 def file_holders(path: str) -> list[Holder] | None:
@@ -30,7 +31,7 @@ def file_holders(path: str) -> list[Holder] | None:
 
 
 def _holder(process: procfs.Process, leftover: bool) -> Holder:
-    age = (procfs.ticks_now() - process.start) / procfs.TICKS
+    age = (ticks_now() - process.start) / TICKS
     return Holder(process.pid, procfs.command_line(process.pid), age, leftover=leftover)
 
 

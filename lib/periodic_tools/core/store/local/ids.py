@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from itertools import chain
 from operator import lt
 
 TYPE_CHECKING = False
@@ -16,7 +17,7 @@ _BUCKETS = 1 << 18
 
 def encode_lines(ids: list[bytes]) -> bytes:
     """A line for each, with backslash and newline escaped."""
-    text = b"\n".join([*ids, b""])
+    text = b"\n".join(ids) + b"\n"
     if b"\\" not in text and text.count(b"\n") == len(ids):
         return text
     return b"".join([id.replace(b"\\", b"\\\\").replace(b"\n", b"\\n") + b"\n" for id in ids])
@@ -81,16 +82,18 @@ class Ascending:
 
     def take(self, ids: list[bytes]) -> bool:
         """False if they break the order. They are then not taken, and this object's use has ended."""
-        earlier = [self._last, *ids]
-        ascends = all(map(lt, earlier, ids))
+        if not ids:
+            return True
+        text = b"\0".join(ids) + b"\0"
+        ascends = all(map(lt, chain([self._last], ids), ids))
         self._by_bytes = self._by_bytes and ascends
-        if self._by_length and not (ascends and set(map(len, earlier)) == {len(self._last)}):
-            keys = list(zip(map(len, earlier), earlier, strict=True))
+        if self._by_length and not (ascends and _all_have_length(text, len(ids), len(self._last))):
+            keys = [(len(id), id) for id in (self._last, *ids)]
             self._by_length = all(map(lt, keys, keys[1:]))
         if not (self._by_bytes or self._by_length):
             return False
-        self._last = earlier[-1]
-        self._taken += b"\0".join([*ids, b""])
+        self._last = ids[-1]
+        self._taken += text
         return True
 
     def release_undone(self, ids: list[bytes]) -> None:
@@ -101,6 +104,11 @@ class Ascending:
         for ids in _runs(self._taken):
             found |= set(ids) - done.among(ids)
         return found.difference(*_runs(self._undone))
+
+
+def _all_have_length(text: bytes, count: int, length: int) -> bool:
+    """For `count` IDs that each end in NUL."""
+    return text[length :: length + 1] == bytes(count)
 
 
 def _runs(text: bytearray) -> Iterator[list[bytes]]:

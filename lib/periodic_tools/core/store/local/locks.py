@@ -17,9 +17,9 @@ import stat
 import time
 
 from periodic_tools.core.errors import attempt
-from periodic_tools.core.files import move_up
 from periodic_tools.core.places import Place
 from periodic_tools.core.store.base import Lock, wait_for_slot
+from periodic_tools.core.system.spawn import move_up
 
 _PROBE_PAUSES = (0.001, 0.004)  # they outlast the instant for which holders.py takes a lock
 _POLL_PAUSE = 0.02
