@@ -94,14 +94,16 @@ is_gone() { ! grep -qs '^State:.[^Z]' "/proc/$1/status"; }
 is_alive() { ! is_gone "$1"; }
 is_stopped() { grep -qs '^State:.T' "/proc/$1/status"; }
 
+# The pauses grow to a quarter of a second, since each try takes processor time from the other tests.
 eventually() {
-	local deadline=$((SECONDS + ${PATIENCE:-15}))
+	local deadline=$((SECONDS + ${PATIENCE:-30})) pause=20
 	until only_trying=1 "$@" >/dev/null; do
 		if ((SECONDS >= deadline)); then
 			"$@" || fail "never true: $*"
 			return
 		fi
-		sleep 0.02
+		sleep "${pause}e-3"
+		pause=$((pause < 200 ? pause * 5 / 4 : 250))
 	done
 }
 
@@ -110,7 +112,7 @@ has() { [[ $1 == *"$2"* ]] || fail "got:     $1" "without: $2"; }
 lacks() { [[ $1 != *"$2"* ]] || fail "got:  $1" "with: $2"; }
 words() { tr '\n' ' ' <"$1" | sed 's/ $//'; }
 has_lines() { [[ -f $2 ]] && (($(wc -l <"$2") >= $1)); }
-json() { python3 -c 'import json,sys; d=json.load(sys.stdin); print(eval(sys.argv[1]))' "$1"; }
+json() { python3 -S -c 'import json,sys; d=json.load(sys.stdin); print(eval(sys.argv[1]))' "$1"; }
 milliseconds() { echo $((${EPOCHREALTIME/./} / 1000)); }
 
 # bats waits for every process that holds descriptor 3.
@@ -141,7 +143,7 @@ script() {
 part() { script "$1" "echo $(basename "$1" .sh) >>$T/ran; ${2-}"; }
 
 # Shell code for a child: say that it is ready, then wait for the file ./go.
-HOLD='echo $$ >>"$T/ready"; until [ -e "$T/go" ]; do sleep 0.02; done'
+HOLD='echo $$ >>"$T/ready"; until [ -e "$T/go" ]; do sleep 0.05; done'
 ready() { eventually has_lines "${1:-1}" ready; }
 
 # Shell code that leaves processes behind in each way that a timeout must undo.

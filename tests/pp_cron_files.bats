@@ -183,6 +183,10 @@ need_root() { ((EUID == 0)) || skip "needs root"; }
 	bad tab '@daily true\nCRON_TZ=Asia/Tokyo' "line 2: CRON_TZ has no effect below the last job"
 	refuses 0 "never runs" pp_cron --next 2 --schedule '0 0 30 2 *'
 	refuses 0 "the step in '*/30' is longer than the hour field" pp_cron --test --schedule '0 */30 * * *'
+	seq -f '@daily echo %g%%' 1000 >tab
+	run -0 --separate-stderr pp_cron --test tab
+	same "${#stderr_lines[@]}" 10
+	has "${stderr_lines[9]}" "later lines like this are not named"
 	echo '@reboot echo 5%' >tab
 	same "$(once tab)" 5%
 	has "$(cat daemon.log)" "% is a percent sign here"

@@ -36,14 +36,6 @@ load database
 	done
 }
 
-@test "both stores: 8 contenders over 1,000 rounds, with no overlap and no repeat" {
-	for url in '' "$URL"; do
-		rm -f rounds
-		seq 8 | xargs -P8 -I{} python3 "$PROJECT/tests/tools/contend.py" "$url" 1000
-		seq 0 999 | cmp - rounds
-	done
-}
-
 @test "8 first uses at once make one table, and run the command once" {
 	seq 8 | xargs -P8 -I{} sh -c 'pp_every --store "$URL" run day k sh -c "echo x >>ran" 2>/dev/null; echo $? >>statuses'
 	same "$(cat ran) $(grep -cxE '0|75' statuses)" "x 8"

@@ -125,3 +125,19 @@ def test_another_users_temporary_file_is_left_alone(locked):
             fcntl.flock(planted, fcntl.LOCK_EX)
         replace_file("file", b"1")
     assert (os.stat("file").st_uid, os.stat(".file.pp-new").st_size) == (0, 0)
+
+
+@needs_root
+@pytest.mark.parametrize("is_theirs_from_the_start", [True, False])
+def test_a_way_that_was_followed_before_is_not_trusted_once_it_is_a_link(is_theirs_from_the_start, tmp_path):
+    os.makedirs("app/logs")
+    os.mkdir("private")
+    if is_theirs_from_the_start:
+        give_away("app")
+    append_record(f"{tmp_path}/app/logs/file", b"x")
+    os.rename("app/logs", "app/old")
+    os.symlink(tmp_path / "private", "app/logs")
+    give_away("app", "app/logs")
+    with pytest.raises(Failure, match="not theirs"):
+        append_record(f"{tmp_path}/app/logs/file", b"x")
+    assert not os.listdir("private")

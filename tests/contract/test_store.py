@@ -101,6 +101,13 @@ def test_many_locks_at_once(connect):
     assert two.lock("c") and one.try_locks([]) == []
 
 
+def test_many_locks_are_released_at_once(connect):
+    one, two = connect(), connect()
+    locks = [*one.try_locks(["a", "b"]), one.lock("c", slots=1), one.lock("kept")]
+    one.release_locks(locks[:3])
+    assert list(map(bool, two.try_locks(["a", "b", "c", "kept"]))) == [True, True, True, False]
+
+
 # Markers
 
 
@@ -196,6 +203,13 @@ def check_notes(store):
 
 def test_notes(connect):
     check_notes(connect())
+
+
+def test_many_notes_are_added_to_at_once(connect):
+    store = connect()
+    store.add_note("b", b"1")
+    assert store.add_notes({"b": b"23", "a": b"\0"}) == [3, 1]
+    assert store.notes(["a", "b"]) == [b"\0", b"123"]
 
 
 def test_notes_in_memory():

@@ -248,6 +248,14 @@ def test_a_backlog_keeps_ids_in_order_with_their_numbers(steps):
 def test_automatic_batches_finish_close_to_the_best_time(ids, slots, seconds_each):
     start_cost = 0.001
     ids = min(ids, int(300 / seconds_each))
+    assert batch_time(ids, slots, seconds_each, start_cost) <= 1.05 * -(-ids // slots) * seconds_each + 40 * start_cost
+
+
+def test_a_command_that_is_slow_to_start_gets_no_long_tail_of_small_batches():
+    assert batch_time(20_000, 2, 1e-5, start_cost=0.2) < 12 * 0.2
+
+
+def batch_time(ids, slots, seconds_each, start_cost):
     sizer = AutoSize()
     running = []
     waiting = ids
@@ -261,7 +269,7 @@ def test_automatic_batches_finish_close_to_the_best_time(ids, slots, seconds_eac
             heapq.heappush(running, (now + seconds, size, seconds))
         now, size, seconds = heapq.heappop(running)
         sizer.learn(size, seconds)
-    assert now <= 1.05 * -(-ids // slots) * seconds_each + 40 * start_cost
+    return now
 
 
 @given(st.lists(mixture(b".", b"/", b"-", b"%", b"2E", b"\xff", b"a" * 90, least=1), unique=True))

@@ -14,7 +14,7 @@ from collections import deque
 from periodic_tools.core.calendar.schedule import Reboot
 from periodic_tools.core.errors import Failure
 from periodic_tools.core.files import make_folder
-from periodic_tools.core.history.entries import HOST, LARGEST_NOTE, RUNNING, add_entry
+from periodic_tools.core.history.entries import HOST, LARGEST_NOTE, RUNNING, shorten_history
 from periodic_tools.core.names import digest
 from periodic_tools.core.store import check_url, open_store
 from periodic_tools.core.store.memory import MemoryStore
@@ -35,6 +35,7 @@ if TYPE_CHECKING:
 _HISTORY_IN_MEMORY = 4 << 20  # for all jobs together
 _SMALLEST_NOTE = 400
 _MOST_UNWRITTEN = 1000
+_ENTRIES_AT_ONCE = 100
 _MOST_TWINS = 100
 
 
@@ -42,6 +43,7 @@ class Books:
     def __init__(self, loop: Loop, log: DaemonLog, paths: list[str], state: str | None, url: str | None) -> None:
         self._folder = "" if all(map(os.path.isabs, paths)) else os.getcwd()  # it may be removed while we run
         self._operands_id = digest("\0".join(sorted(map(self.absolute, paths))))
+        self._loop = loop
         self._place: Lock | None = None
         self.state_folder = os.path.realpath(state) if state else None
         self.url = url
@@ -115,7 +117,8 @@ class Books:
     def add_history(self, job: Job, entry: Entry) -> None:
         """While the store is away, the newest entries wait for it."""
         self._unwritten.append((job, entry))
-        self.archive.ask(self.write_history)
+        if len(self._unwritten) == 1:  # those that follow before the loop next waits are written with it
+            self._loop.soon(lambda: self.archive.ask(self.write_history))
 
     def add_result(self, job: Job, entry: Entry | None, settles: bool, then: OnWritten) -> None:
         """Write a run's settled claim, if it `settles` one, and its entry. `then` is as in Desk.write."""
@@ -139,17 +142,31 @@ class Books:
         self.write_history(store)
 
     def write_history(self, store: Store) -> None:
+        """One job's unwritable file must not cost the others their entries, so only a database gets many at once."""
         while self._unwritten:
-            job, entry = self._unwritten.popleft()
+            count = min(len(self._unwritten), _ENTRIES_AT_ONCE if store.shared else 1)
+            entries = [self._unwritten.popleft() for _ in range(count)]
             try:
-                name = f"{catalog.HISTORY}/{job.name}"
-                add_entry(store, name, entry, overlaps=job.allow_overlap or job.every_host, largest=self._largest_note)
+                self._write_entries(store, entries)
             except Failure as failure:
                 if store.lost:
-                    self._unwritten.appendleft((job, entry))
+                    self._unwritten.extendleft(reversed(entries))
                     raise
-                if entry.outcome != RUNNING:  # the entry of its end will say so
-                    self.archive.report_unstored(job.name, failure)
+                for job, entry in entries:
+                    if entry.outcome != RUNNING:  # the entry of its end will say so
+                        self.archive.report_unstored(job.name, failure)
+
+    def _write_entries(self, store: Store, entries: list[tuple[Job, Entry]]) -> None:
+        texts: dict[str, bytes] = {}
+        ended: dict[str, Job] = {}
+        for job, entry in entries:
+            name = f"{catalog.HISTORY}/{job.name}"
+            texts[name] = texts.get(name, b"") + entry.line()
+            if entry.outcome != RUNNING:
+                ended[name] = job
+        for name, size in zip(texts, store.add_notes(texts), strict=True):
+            if size > self._largest_note and name in ended:
+                shorten_history(store, name, self._largest_note, ended[name].allow_overlap or ended[name].every_host)
 
     def keep_output(self, job: Job, text: bytes, kinds: list[str]) -> None:
         self.archive.ask(lambda store: [store.replace_note(f"{kind}/{job.name}", text) for kind in kinds])

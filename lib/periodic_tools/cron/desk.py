@@ -99,6 +99,7 @@ class Desk:
         self._waiting: list[Request] = []
         self._asking: list[Request] = []
         self._holding: set[Request] = set()
+        self._releasing: dict[Store, list[Lock]] = {}
         self._unsettled: deque[tuple[Claim, str]] = deque()
         self._scheduled = False
         self._last_complaint = ""
@@ -114,7 +115,7 @@ class Desk:
 
     @property
     def backlog(self) -> int:
-        return self.clerk.unanswered + len(self._waiting)
+        return self.clerk.unanswered + len(self._waiting) + len(self._releasing)
 
     def store(self) -> Store:
         """On the thread. It connects again after a loss, at most once a second."""
@@ -182,10 +183,7 @@ class Desk:
 
     def request(self, request: Request) -> None:
         self._waiting.append(request)
-        if self._inline:
-            self._send()
-        else:
-            self._send_in(0)
+        self._send_in(0)
 
     def settle(self, claim: Claim, ending: str) -> None:
         """The next `settle_claims` writes it."""
@@ -206,9 +204,10 @@ class Desk:
     def release(self, request: Request) -> None:
         """After whatever has been asked so far."""
         self._holding.discard(request)
-        if request.locks:
-            self.clerk.ask(lambda: _release(request), ignore, self.complain)
         if request.store:
+            if not self._releasing:
+                self._loop.soon(self._release_together)
+            self._releasing.setdefault(request.store, []).extend(request.locks)
             self._close_if_unused(request.store)
 
     def withdraw_requests(self, failure: Failure) -> None:
@@ -220,6 +219,11 @@ class Desk:
     def close(self) -> None:
         if self._store:
             self._store.close()
+
+    def _release_together(self) -> None:
+        while self._releasing:
+            store, locks = self._releasing.popitem()
+            self.clerk.ask(partial(store.release_locks, locks), ignore, self.complain)
 
     def _trouble(self) -> Failure | None:
         """Why a write cannot be expected soon."""
@@ -342,8 +346,3 @@ def _lock(store: Store, requests: list[Request]) -> None:
         request.locked_out = not all(taken)
         if request.locked_out and not store.shared:  # it may be a killed run's daemon, which someone must end
             request.holders = describe(store.holders(request.lock_names[0]))
-
-
-def _release(request: Request) -> None:
-    for lock in request.locks:
-        lock.release()

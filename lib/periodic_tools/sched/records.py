@@ -62,11 +62,11 @@ class Cutter:
         return chunk.removesuffix(self._separator).split(self._separator)
 
     def records(self, chunk: bytes) -> list[bytes]:
-        pieces = self.pieces(chunk)
-        if self._separator == LINES and any(blank in chunk for blank in _WHITE_SPACE[1:]):
-            return list(filter(bytes.strip, pieces))
-        may_have_empty = pieces[:1] == [b""] or self._separator * 2 in chunk
-        return list(filter(None, pieces)) if may_have_empty else pieces
+        if self._separator != LINES:
+            return list(filter(None, self.pieces(chunk)))
+        if any(blank in chunk for blank in _WHITE_SPACE[1:]):
+            return list(filter(bytes.strip, self.pieces(chunk)))
+        return chunk.split()
 
     def _whole(self, text: bytes) -> int:
         """The length of the whole records at the start."""

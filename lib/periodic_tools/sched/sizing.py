@@ -16,7 +16,7 @@ import os
 _AIM = 1.0
 _NOT_WORTH_SPLITTING = 0.008  # seconds
 _GROWTH = 16
-_LARGEST = 1 << 14  # beyond this a start costs nothing in comparison, and memory would grow
+_LARGEST = 1 << 15  # beyond this a start costs nothing in comparison, and memory would grow
 _OVERHEAD = 9  # for each argument: its NUL and the pointer to it
 _HEADROOM = 8192  # for our variables, and for the interpreter that a #! line adds
 _KERNEL_MOST = 6 << 20  # whatever the stack limit is

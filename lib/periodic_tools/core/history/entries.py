@@ -270,10 +270,12 @@ def as_dead(entry: Entry, program: str) -> Entry:
     return entry
 
 
-def add_entry(
-    store: Store, name: str, entry: Entry, *, public: bool = False, overlaps: bool = False, largest: int = LARGEST_NOTE
-) -> None:
+def add_entry(store: Store, name: str, entry: Entry, public: bool = False) -> None:
+    if store.add_note(name, entry.line(), public) > LARGEST_NOTE and entry.outcome != RUNNING:
+        shorten_history(store, name)
+
+
+def shorten_history(store: Store, name: str, largest: int = LARGEST_NOTE, overlaps: bool = False) -> None:
     """`overlaps` says that the job may run beside itself."""
-    if store.add_note(name, entry.line(), public) > largest and entry.outcome != RUNNING:
-        (note,) = store.notes([name])
-        store.shorten_note(name, note, History(note).shortened(largest // _ROOM_PER_ENTRY, overlaps))
+    (note,) = store.notes([name])
+    store.shorten_note(name, note, History(note).shortened(largest // _ROOM_PER_ENTRY, overlaps))

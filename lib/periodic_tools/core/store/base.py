@@ -86,10 +86,13 @@ class Store(ABC):
             for name in names:
                 locks.append(self.lock(name))
         except Failure:
-            for lock in filter(None, locks):
-                lock.release()
+            self.release_locks(list(filter(None, locks)))
             raise
         return locks
+
+    def release_locks(self, locks: list[Lock]) -> None:
+        for lock in locks:
+            lock.release()
 
     @abstractmethod
     def holders(self, name: str) -> list[Holder] | None:
@@ -165,6 +168,10 @@ class Store(ABC):
     @abstractmethod
     def add_note(self, name: str, text: bytes, public: bool = False) -> int:
         """Append, and return the note's new size."""
+
+    def add_notes(self, texts: dict[str, bytes]) -> list[int]:
+        """`add_note` for each name."""
+        return [self.add_note(name, text) for name, text in texts.items()]
 
     @abstractmethod
     def replace_note(self, name: str, text: bytes) -> None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from itertools import chain
+from itertools import groupby, islice
 from operator import lt
 
 TYPE_CHECKING = False
@@ -85,11 +85,12 @@ class Ascending:
         if not ids:
             return True
         text = b"\0".join(ids) + b"\0"
-        ascends = all(map(lt, chain([self._last], ids), ids))
+        ascends = self._last < ids[0] and _ascends(ids)
         self._by_bytes = self._by_bytes and ascends
         if self._by_length and not (ascends and _all_have_length(text, len(ids), len(self._last))):
-            keys = [(len(id), id) for id in (self._last, *ids)]
-            self._by_length = all(map(lt, keys, keys[1:]))
+            runs = [list(run) for _, run in groupby([self._last, *ids], len)]
+            lengths = [len(run[0]) for run in runs]
+            self._by_length = lengths == sorted(lengths) and all(map(_ascends, runs))
         if not (self._by_bytes or self._by_length):
             return False
         self._last = ids[-1]
@@ -104,6 +105,10 @@ class Ascending:
         for ids in _runs(self._taken):
             found |= set(ids) - done.among(ids)
         return found.difference(*_runs(self._undone))
+
+
+def _ascends(ids: list[bytes]) -> bool:
+    return all(map(lt, ids, islice(ids, 1, None)))
 
 
 def _all_have_length(text: bytes, count: int, length: int) -> bool:

@@ -63,11 +63,10 @@ class _Hold:
 class _AdvisoryLock(Lock):
     def __init__(self, locks: AdvisoryLocks, holds: list[_Hold]) -> None:
         self._locks = locks
-        self._holds = holds
+        self.holds = holds
 
     def release(self) -> None:
-        while self._holds:
-            self._locks.let_go(self._holds.pop())
+        self._locks.release([self])
 
 
 class AdvisoryLocks:
@@ -124,12 +123,19 @@ class AdvisoryLocks:
                 self._unreserve(hold)
         return [_AdvisoryLock(self, [hold]) if hold in won else None for hold in holds]
 
-    def let_go(self, hold: _Hold) -> None:
+    def release(self, locks: list[Lock]) -> None:
+        holds: list[_Hold] = []
+        for lock in locks:
+            assert isinstance(lock, _AdvisoryLock)
+            while lock.holds:
+                holds.append(lock.holds.pop())
         try:
-            self._session.query(hold.call("pg_advisory_unlock"))
+            if holds:
+                self._session.script(";".join(hold.call("pg_advisory_unlock") for hold in holds))
         except Failure:  # the session is gone, and its locks with it
             pass
-        self._unreserve(hold)
+        for hold in holds:
+            self._unreserve(hold)
 
     def holders(self, name: str) -> list[Holder] | None:
         rows = self._session.query(_HOLDERS, [lock_number(name)])

@@ -27,9 +27,13 @@ _FORGET = "DELETE FROM periodic_tools WHERE kind = 'done' AND name = %s AND key 
 
 _NOTES = f"SELECT (SELECT value FROM periodic_tools WHERE kind = 'note' AND name = wanted.name) {_EACH_NAME}"
 _NOTE_NAMES = "SELECT name FROM periodic_tools WHERE kind = 'note' AND name > %s AND name < %s ORDER BY name"
-_PUT_NOTE = "INSERT INTO periodic_tools AS old VALUES ('note', %s, '', %s) ON CONFLICT (kind, name, key) DO UPDATE"
-_ADD_NOTE = f"{_PUT_NOTE} SET at = now(), value = old.value || excluded.value RETURNING length(value), {UNSYNCED}"
-_REPLACE_NOTE = f"{_PUT_NOTE} SET at = now(), value = excluded.value RETURNING {UNSYNCED}"
+# In one order, so that hosts do not deadlock.
+_ADD_NOTES = f"""INSERT INTO periodic_tools AS old
+SELECT 'note', name, '', text FROM unnest(%s::bytea[], %s::bytea[]) AS added (name, text) ORDER BY name
+ON CONFLICT (kind, name, key) DO UPDATE SET at = now(), value = old.value || excluded.value
+RETURNING name, length(value), {UNSYNCED}"""
+_REPLACE_NOTE = f"""INSERT INTO periodic_tools VALUES ('note', %s, '', %s)
+ON CONFLICT (kind, name, key) DO UPDATE SET at = now(), value = excluded.value RETURNING {UNSYNCED}"""
 _REMOVE_NOTE = f"DELETE FROM periodic_tools WHERE kind = 'note' AND name = %s RETURNING {UNSYNCED}"
 _SHORTEN_NOTE = f"""UPDATE periodic_tools SET value = %(new)s || substr(value, length(%(old)s) + 1)
 WHERE kind = 'note' AND name = %(name)s AND substr(value, 1, length(%(old)s)) = %(old)s RETURNING {UNSYNCED}"""
@@ -66,6 +70,9 @@ class PostgresStore(Store):
 
     def try_locks(self, names: list[str]) -> list[Lock | None]:
         return self._locks.try_locks(names)
+
+    def release_locks(self, locks: list[Lock]) -> None:
+        self._locks.release(locks)
 
     def holders(self, name: str) -> list[Holder] | None:
         return self._locks.holders(name)
@@ -108,7 +115,12 @@ class PostgresStore(Store):
         return [os.fsdecode(name) for (name,) in self._session.query(_NOTE_NAMES, bounds)]
 
     def add_note(self, name: str, text: bytes, public: bool = False) -> int:
-        return int(self._session.query(_ADD_NOTE, [record_key(name), text])[0][0])
+        return self.add_notes({name: text})[0]
+
+    def add_notes(self, texts: dict[str, bytes]) -> list[int]:
+        keys = list(map(record_key, texts))
+        sizes = {key: size for key, size, _ in self._session.query(_ADD_NOTES, [keys, list(texts.values())])}
+        return [sizes[key] for key in keys]
 
     def replace_note(self, name: str, text: bytes) -> None:
         if text:
