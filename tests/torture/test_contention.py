@@ -5,9 +5,13 @@ import os
 import random
 import signal
 import subprocess
+import sys
 import time
+from pathlib import Path
 
+import pytest
 from rig import SCALE, SEED, leftover_files, scaled
+from servers import cluster, database_url  # noqa: F401
 from sites import Site, comes_true
 
 
@@ -25,6 +29,17 @@ def test_64_contenders_with_flock_among_them():
         assert not site.has("overlaps")
         site.assert_nothing_runs()
     print(f"{64 * turns} acquisitions")
+
+
+@pytest.mark.parametrize("store", ["files", "postgres"])
+def test_8_contenders_do_each_round_once(store, request):
+    url = request.getfixturevalue("database_url") if store == "postgres" else ""
+    rounds = max(100, scaled(1000))
+    argv = [sys.executable, str(Path(__file__).with_name("contend.py")), url, str(rounds)]
+    with Site() as site:
+        contenders = [site.start(argv) for _ in range(8)]
+        assert [contender.status(900) for contender in contenders] == [0] * 8
+        assert site.lines("rounds") == [str(number) for number in range(rounds)]
 
 
 def test_every_id_has_one_outcome_whatever_ends_the_batch():

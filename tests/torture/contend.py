@@ -1,6 +1,6 @@
 """`contend.py URL ROUNDS` is one contender: it does each round that no one has done, under the round's lock.
 
-Starting a command for each of 8,000 attempts would take minutes, so this calls the store
+Starting a command for each of thousands of attempts would take minutes, so this calls the store
 as `pp_every run` does. An empty URL means files.
 """
 
