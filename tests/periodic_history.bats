@@ -51,7 +51,7 @@ states() { json "' '.join(p['state'] for p in d['parts'])" <<<"$output"; }
 	same "$(periodic --logs '*' --failed conf)" "==> $T/d/b.sh <=="$'\nout\nerr'
 	refuses 1 "no failure of 'a.sh'" periodic --logs a.sh --failed conf
 	refuses 1 "--logs 'z' matches no part" periodic --logs z conf
-	refuses 1 "--follow goes with --logs" periodic --follow conf
+	refuses 1 "--follow needs --logs" periodic --follow conf
 	rm log/*
 	refuses 1 "cannot read $T/log/" periodic --logs a.sh conf
 }

@@ -73,8 +73,7 @@ class _LockCall:
     def read(self, options: Arguments) -> None:
         from periodic_tools.core.calendar.duration import parse_duration
 
-        if options["--shared"] and (options["--slots"] or options["--exclusive"]):
-            raise Failure(f"--shared and {'--slots' if options['--slots'] else '--exclusive'} exclude each other")
+        cli.check_combinations(options, excludes={"--shared": "--slots --exclusive"}, needs={})
         self.shared = options["--shared"]
         self.inherited = not options["--close"]
         self.quiet = options["--quiet"]

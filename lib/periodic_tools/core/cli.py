@@ -42,7 +42,7 @@ def run(program: str, main: Callable[[list[str]], int]) -> NoReturn:
     except KeyboardInterrupt:
         status = -2
     except OSError as error:
-        errors.warn(errors.cannot("use", str(error.filename or "a system resource"), error))
+        errors.warn(errors.as_failure(error))
         status = 1
     except (MemoryError, ImportError) as error:  # a library fails to map when memory is short
         errors.warn(f"cannot continue: {str(error) or 'out of memory'}")
@@ -175,6 +175,28 @@ def _explain_refusal(given: list[str], forms: str) -> str:
         if given.count(name) > 1:
             return f"{name} is given twice"
     return "missing or misplaced arguments; write " + " or ".join(line.strip() for line in forms.strip().splitlines())
+
+
+def is_given(options: Arguments, name: str) -> bool:
+    return options.get(name) not in (None, False, [])
+
+
+def at_most_one(options: Arguments, *names: str) -> str:
+    """The one of these options that is given, if any."""
+    given = [name for name in names if is_given(options, name)]
+    if len(given) > 1:
+        raise Failure(f"{given[0]} and {given[1]} exclude each other")
+    return given[0] if given else ""
+
+
+def check_combinations(options: Arguments, excludes: dict[str, str], needs: dict[str, str]) -> None:
+    """Each table gives, for an option, some others: all that it excludes, or those of which it needs one."""
+    for name, others in excludes.items():
+        for other in others.split():
+            at_most_one(options, name, other)
+    for name, others in needs.items():
+        if is_given(options, name) and not any(is_given(options, other) for other in others.split()):
+            raise Failure(f"{name} needs {' or '.join(others.split())}")
 
 
 def one_of(text: str, name: str, choices: tuple[str, ...]) -> str:

@@ -20,6 +20,11 @@ def cannot(action: str, subject: str, error: OSError, status: int = 1) -> Failur
     return Failure(f"cannot {action} {subject}: {error.strerror or error}", status)
 
 
+def as_failure(error: Failure | OSError) -> Failure:
+    """For an OSError that no one has put into words."""
+    return error if isinstance(error, Failure) else cannot("use", str(error.filename or "a system resource"), error)
+
+
 class attempt:
     """A context in which an OSError becomes a Failure that names the action and its object."""
 

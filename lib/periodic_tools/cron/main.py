@@ -62,7 +62,8 @@ Acting:
 """
 _FILE_MODES = ("--test", "--next")
 _CLIENT_MODES = ("--status", "--check", "--history", "--logs", "--run", "--stop", "--pause", "--unpause")
-_GOES_WITH = {"--from": "--next", "--last": "--history", "--failed": "--logs", "--follow": "--logs", "--wait": "--run"}
+_EXCLUDES = {"--failed": "--follow", "--json": "--check --logs"}
+_NEEDS = {"--from": "--next", "--last": "--history", "--failed": "--logs", "--follow": "--logs", "--wait": "--run"}
 
 
 def main(argv: list[str]) -> int:
@@ -86,15 +87,8 @@ def _main(argv: list[str]) -> int:
 
 def _mode(options: Arguments, paths: list[str]) -> str:
     """Empty for the daemon."""
-    modes = [name for name in _FILE_MODES + _CLIENT_MODES if options[name] not in (None, False)]
-    if len(modes) > 1:
-        raise Failure(f"{modes[0]} and {modes[1]} exclude each other")
-    mode = modes[0] if modes else ""
-    for option, needed in _GOES_WITH.items():
-        if options[option] not in (None, False) and mode != needed:
-            raise Failure(f"{option} needs {needed}")
-    if options["--failed"] and options["--follow"]:
-        raise Failure("--failed and --follow exclude each other")
+    mode = cli.at_most_one(options, *_FILE_MODES, *_CLIENT_MODES)
+    cli.check_combinations(options, _EXCLUDES, _NEEDS)
     if options["--schedule"] is not None and (paths or mode not in _FILE_MODES):
         raise Failure("--schedule needs --next or --test, and no PATH")
     if mode == "--history" and len(paths) > 1:
@@ -147,5 +141,7 @@ def _job_defaults(options: Arguments) -> dict[str, str]:
     if options["--overlapping"]:
         defaults["allow_overlap"] = "yes"
     if options["--on-stop"] is not None:
-        defaults["on_stop"] = cli.one_of(options["--on-stop"], "--on-stop", ("signal", "finish"))
+        from periodic_tools.core.jobs.spec import ON_STOP_CHOICES
+
+        defaults["on_stop"] = cli.one_of(options["--on-stop"], "--on-stop", ON_STOP_CHOICES)
     return defaults

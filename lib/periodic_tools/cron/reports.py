@@ -56,9 +56,9 @@ def _request(mode: str, options: Arguments) -> dict[str, Any]:
     if mode in ("--status", "--check"):
         return {"action": "status"}
     if mode == "--history":
-        from periodic_tools.core.history.listing import USUAL_ROWS
+        from periodic_tools.core.history.listing import most_runs
 
-        most = USUAL_ROWS if options["--last"] is None else cli.whole_number(options["--last"], "--last")
+        most = most_runs(options["--last"])
         return {"action": "history", "name": next(iter(options["PATH"]), None), "most": most}
     wait = options["--wait"] or options["--follow"] or mode == "--stop"
     return {"action": mode.removeprefix("--"), "name": options[mode], "wait": wait, "failed": options["--failed"]}

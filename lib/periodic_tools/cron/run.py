@@ -35,7 +35,7 @@ from periodic_tools.core.jobs.runner import Owner
 from periodic_tools.core.jobs.tail import Tail, cut_middle, last_lines
 from periodic_tools.core.names import new_run_id
 from periodic_tools.core.store.progress import CUT_SHORT, PASSED, RAN
-from periodic_tools.core.system.killer import GRACE_AFTER_LOSS
+from periodic_tools.core.system.signals import GRACE_AFTER_LOSS
 from periodic_tools.cron import catalog
 from periodic_tools.cron.desk import Request
 from periodic_tools.cron.followers import Followers

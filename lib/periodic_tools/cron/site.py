@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 
-from periodic_tools.core.history.entries import HOST, Totals
+from periodic_tools.core.history.entries import Totals
 from periodic_tools.core.jobs.capture import Pipes
 from periodic_tools.core.jobs.outlet import Outlet
 from periodic_tools.core.jobs.result import OK
@@ -81,22 +81,23 @@ class Site:
         settings = job.alerts
         if not (settings.ping or settings.channels):
             return
-        from periodic_tools.core.alerts.channels import PING_BODY, News
+        from periodic_tools.core.alerts.channels import PING_BODY, News, subject_line
         from periodic_tools.core.alerts.courier import AlarmNote
 
         tail = output.end(PING_BODY) if entry.has_run else entry.reason.encode(errors="replace")
         if settings.ping:
-            self.courier.ping(job.name, settings.ping, (entry.status or 1) if entry.alarming else 0, run_id, tail)
-        subject = (
-            f"FAIL {HOST} pp_cron: {job.name} ({entry.reason})" if entry.alarming else f"ok pp_cron {HOST}: {job.name}"
-        )
+            self.courier.ping(job.name, settings.ping, entry.alarm_status, run_id, tail)
+        detail = f"{job.name} ({entry.reason})" if entry.alarming else job.name
         news = News(
-            subject, alarming=entry.alarming, body=output.text() or b"(no output)", tail=tail, routine=not output.size
+            subject_line("pp_cron", entry.alarming, detail),
+            alarming=entry.alarming,
+            body=output.text() or b"(no output)",
+            tail=tail,
+            routine=not output.size,
         )
         archive = self.books.archive
-        self.courier.announce(
-            job.name, settings, news, AlarmNote(archive.clerk, archive.store, f"{catalog.ALERTED}/{job.name}")
-        )
+        note = AlarmNote(archive.clerk, archive.store, f"{catalog.ALERTED}/{job.name}")
+        self.courier.announce(job.name, settings, news, note)
 
     def _complain(self, job: str, message: str) -> None:
         self.log.say("error", "alert_failed", message, job)

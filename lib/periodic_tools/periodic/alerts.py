@@ -20,10 +20,9 @@ from __future__ import annotations
 
 import os
 
-from periodic_tools.core.alerts.channels import LARGEST_MAIL, PING_BODY, News
+from periodic_tools.core.alerts.channels import LARGEST_MAIL, PING_BODY, News, subject_line
 from periodic_tools.core.alerts.courier import AlarmNote, Courier
 from periodic_tools.core.errors import Failure, without_passwords
-from periodic_tools.core.history.entries import HOST
 from periodic_tools.core.jobs.capture import STDERR, STDOUT, Pipes
 from periodic_tools.core.jobs.result import LATER, OK
 from periodic_tools.core.jobs.spec import JobSpec, Rules
@@ -157,17 +156,18 @@ class PeriodicAlerts:
         remarks = [f"{part.path} {reason}" for part, reason in tally.missed]
         remarks += [f"{part.path} is no longer executable" for part in tally.disabled]
         if verdict and verdict.complaint:
-            subject = f"FAIL {HOST} periodic: {verdict.complaint}"
+            detail = verdict.complaint
         elif tally.missed:
             part, reason = tally.missed[0]
-            subject = f"FAIL {HOST} periodic: {part.path} ({reason})"
+            detail = f"{part.path} ({reason})"
         elif tally.missing:
-            subject = f"FAIL {HOST} periodic: {tally.missing[0]} (the folder is missing)"
+            detail = f"{tally.missing[0]} (the folder is missing)"
         elif verdict and not verdict.status:
-            subject = f"ok periodic {HOST}: {remarks[0]}" if remarks else f"ok periodic {HOST}"
+            detail = remarks[0] if remarks else ""
         else:
             return
         alarming = bool(tally.missed or tally.missing or (verdict and verdict.complaint))
+        subject = subject_line(_SENDER, alarming, detail)
         remarked = os.fsencode("".join(f"{remark}\n" for remark in remarks))
         tail = verdict.tail if verdict else b""
         top = b"".join(line + b"\n" for line in last_lines(tail, self._settings.fail_tail)) + remarked

@@ -59,12 +59,8 @@ As in run-parts:
   --exit-on-error   Stop at the first failure. This is the default.
 """
 _REPORTS = ("--status", "--check", "--history", "--logs", "--dry-run", "--test", "--list")
-_GOES_WITH = {
-    "--json": ("--status", "--history", "--dry-run"),
-    "--last": ("--history",),
-    "--failed": ("--logs",),
-    "--follow": ("--logs",),
-}
+_EXCLUDES = {"--mark-done": "--force --from --only"}
+_NEEDS = {"--json": "--status --history --dry-run", "--last": "--history", "--failed": "--logs", "--follow": "--logs"}
 _OBJECTS_BETWEEN_COLLECTIONS = 20_000  # an idle tick is over before the first
 _DATES = {b"PP_DATE": "%Y%m%d", b"PP_DATETIME": "%Y%m%d_%H%M%S", b"PERIODIC_DAY": "%a"}
 
@@ -118,16 +114,9 @@ def _main(argv: list[str]) -> int:
 
 def _kind_of_report(options: cli.Arguments) -> str | None:
     """The option that asks for a report, if there is one."""
-    given = {name for name, value in options.items() if value not in (None, False, [])}
-    modes = [name for name in (*_REPORTS, "--mark-done") if name in given]
-    if len(modes) > 1:
-        raise Failure(f"give only one of {' and '.join(modes)}")
-    if "--mark-done" in given and given & {"--force", "--from", "--only"}:
-        raise Failure("--mark-done takes no --force, --from or --only")
-    for name, partners in _GOES_WITH.items():
-        if name in given and given.isdisjoint(partners):
-            raise Failure(f"{name} goes with {' or '.join(partners)}")
-    return next((name for name in _REPORTS if name in given), None)
+    mode = cli.at_most_one(options, *_REPORTS, "--mark-done")
+    cli.check_combinations(options, _EXCLUDES, _NEEDS)
+    return mode if mode in _REPORTS else None
 
 
 def _interpret(sources: list[str]) -> tuple[str | None, list[str]]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from periodic_tools.core.cli import emit, emit_json, whole_number
+from periodic_tools.core.cli import emit, emit_json
 from periodic_tools.core.errors import Failure, warn
 from periodic_tools.core.store import open_store
 from periodic_tools.core.system.spawn import find_program
@@ -45,13 +45,12 @@ def _show(kind: str, plan: Plan, options: Arguments) -> int:
 
         return show_check(plan) if kind == "--check" else show_status(plan, options["--json"])
     if kind in ("--history", "--logs"):
-        from periodic_tools.core.history.listing import USUAL_ROWS
+        from periodic_tools.core.history.listing import most_runs
         from periodic_tools.periodic.past import list_runs, show_logs
 
         if kind == "--logs":
             return show_logs(plan, options["--logs"], options["--failed"], options["--follow"])
-        most = USUAL_ROWS if options["--last"] is None else whole_number(options["--last"], "--last")
-        return list_runs(plan, most, options["--json"])
+        return list_runs(plan, most_runs(options["--last"]), options["--json"])
     _list_files(kind, plan, options["--json"])
     return 0
 

@@ -16,7 +16,7 @@ from __future__ import annotations
 import os
 import time
 
-from periodic_tools.core.errors import BUSY, Failure, cannot, tell, warn
+from periodic_tools.core.errors import BUSY, Failure, as_failure, tell, warn
 from periodic_tools.core.store import open_store
 from periodic_tools.periodic.log import TickLog, prune_logs
 from periodic_tools.periodic.parts import BROKEN_LINK, NOT_EXECUTABLE
@@ -153,8 +153,7 @@ class Tick:
                 add_entry(plan.store, part.history, entry, public=True)
 
     def _note_trouble(self, error: Failure | OSError) -> None:
-        failure = error if isinstance(error, Failure) else cannot("use", error.filename or "a system resource", error)
-        self._tally.trouble = self._tally.trouble or failure
+        self._tally.trouble = self._tally.trouble or as_failure(error)
         try:
             self._log.open()
         except Failure:  # the first trouble is the one to tell

@@ -7,8 +7,7 @@ import os
 from periodic_tools.core.errors import Failure
 from periodic_tools.core.jobs.console import BROKEN_PIPE
 from periodic_tools.core.jobs.workshop import Workshop
-from periodic_tools.core.system.killer import GRACE
-from periodic_tools.core.system.signals import signal_name
+from periodic_tools.core.system.signals import GRACE, signal_name
 from periodic_tools.core.system.spawn import without_store
 from periodic_tools.periodic.screen import Screen
 

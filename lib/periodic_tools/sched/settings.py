@@ -6,7 +6,7 @@ import os
 import time
 
 from periodic_tools.core.calendar.duration import parse_duration
-from periodic_tools.core.cli import whole_number
+from periodic_tools.core.cli import check_combinations, whole_number
 from periodic_tools.core.errors import Failure
 from periodic_tools.core.jobs.spec import RULE_KEYS, Rules
 from periodic_tools.core.system.limits import usable_cpus
@@ -47,7 +47,7 @@ _EXCLUDES = {
     "--dry-run": "--done --forget",
     "--done": "--forget",
 }
-_NEED_JOURNAL = ("--every", "--done", "--forget")
+_NEEDS = {"--every": "--resume", "--done": "--resume", "--forget": "--resume"}
 _AS_MANY_AS_POSSIBLE = 1 << 16
 _EVALUATE = 'eval "set --; $1"'
 
@@ -72,7 +72,7 @@ def _called(options: Arguments, option: str) -> str:
 
 class BatchSettings:
     def __init__(self, options: Arguments) -> None:
-        _check_combinations(options)
+        _check_options(options)
         self.lists_done: bool = options["--done"]
         self.forgets: bool = options["--forget"]
         self.dry_run: bool = options["--dry-run"]
@@ -201,20 +201,11 @@ def parse_jobs(text: str, called: str, cpus: int) -> int:
     return int(digits) or _AS_MANY_AS_POSSIBLE
 
 
-def _check_combinations(options: Arguments) -> None:
-    def has(option: str) -> bool:
-        return options[option] not in (None, False)
-
-    for option, others in _EXCLUDES.items():
-        for other in others.split():
-            if has(option) and has(other):
-                raise Failure(f"{option} and {other} exclude each other")
+def _check_options(options: Arguments) -> None:
+    check_combinations(options, _EXCLUDES, _NEEDS)
     for option in ("--resume", "--report", "--results", "--batch", "-I"):
         if options[option] == "":
             raise Failure(f"the value of {option} is empty")
-    for option in _NEED_JOURNAL:
-        if has(option) and not options["--resume"]:
-            raise Failure(f"{option} needs --resume")
     if options["--store"] and not options["--resume"]:  # an empty one means files
         raise Failure("--store needs --resume")
 

@@ -12,6 +12,7 @@ import os
 import sys
 
 from periodic_tools.core.errors import Failure, printable
+from periodic_tools.core.history.entries import HOST
 from periodic_tools.core.jobs.spec import JobSpec, Rules
 from periodic_tools.core.names import digest
 
@@ -44,6 +45,13 @@ class News:
         self.body = body  # up to LARGEST_MAIL
         self.tail = tail  # the end of the output, for a channel that takes little
         self.routine = routine  # a success that even `alert_on=always` does not tell
+
+
+def subject_line(program: str, alarming: bool, detail: str) -> str:
+    """People filter their mail by these, so the two forms must stay as they are."""
+    if alarming:
+        return f"FAIL {HOST} {program}: {detail}"
+    return f"ok {program} {HOST}: {detail}" if detail else f"ok {program} {HOST}"
 
 
 class Channel:

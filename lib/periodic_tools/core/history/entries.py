@@ -18,7 +18,18 @@ from __future__ import annotations
 import os
 
 from periodic_tools.core.errors import printable
-from periodic_tools.core.jobs.result import ABORTED, ALARMING, EXPIRED, FAILED, LATER, MISSED, OK, SKIPPED, UNFINISHED
+from periodic_tools.core.jobs.result import (
+    ABORTED,
+    ALARMING,
+    EXPIRED,
+    FAILED,
+    LATER,
+    MISSED,
+    OK,
+    SKIPPED,
+    UNFINISHED,
+    Judged,
+)
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -55,11 +66,8 @@ _MOST_SKIPS = 5  # so that a stream of skips does not push out the runs
 _LONGEST_REASON = 300
 
 
-class Entry:
-    __slots__ = (
-        "attempts", "duration", "first", "host", "id", "last", "log", "next", "outcome", "reason", "scheduled", "start",
-        "status",
-    )  # fmt: skip
+class Entry(Judged):
+    __slots__ = ("attempts", "duration", "first", "host", "id", "last", "log", "next", "reason", "scheduled", "start")
 
     def __init__(self, outcome: str, start: float, scheduled: float | None = None, id: str = "") -> None:
         self.outcome = outcome
@@ -67,7 +75,7 @@ class Entry:
         self.scheduled = scheduled
         self.id = id[:8]
         self.duration = 0.0
-        self.status: int | None = None
+        self.status = None
         self.attempts = 0
         self.host = HOST
         self.reason = ""
@@ -75,10 +83,6 @@ class Entry:
         self.log = ""
         self.first = 0
         self.last = 0
-
-    @property
-    def alarming(self) -> bool:
-        return self.outcome in ALARMING
 
     @property
     def has_run(self) -> bool:

@@ -9,7 +9,7 @@ from itertools import islice
 
 from periodic_tools.core.calendar.duration import format_duration
 from periodic_tools.core.calendar.period import iso_time
-from periodic_tools.core.cli import emit, emit_json
+from periodic_tools.core.cli import emit, emit_json, whole_number
 from periodic_tools.core.errors import warn
 from periodic_tools.core.history.entries import MARKED, RUNNING, as_dead
 from periodic_tools.core.jobs.result import ALARMING, LATER, OK
@@ -23,10 +23,15 @@ if TYPE_CHECKING:
 
     NamedEntry = tuple[str, Entry]
 
-USUAL_ROWS = 1000
+_USUAL_ROWS = 1000
 COLOURS = {OK: "green", MARKED: "green", RUNNING: "yellow", LATER: "yellow"} | dict.fromkeys(ALARMING, "red")
 _BAR_WIDTH = 8
 _EIGHTHS = " ▏▎▍▌▋▊▉"
+
+
+def most_runs(option: str | None) -> int:
+    """From the value of --last."""
+    return _USUAL_ROWS if option is None else whole_number(option, "--last")
 
 
 def runs_of(

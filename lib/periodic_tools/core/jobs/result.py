@@ -22,19 +22,12 @@ MISSED = "missed"  # it should have started, and did not
 ALARMING = (FAILED, EXPIRED, ABORTED, UNFINISHED, MISSED)
 
 
-class Result:
-    __slots__ = ("attempts", "duration", "first_start", "is_own_exit", "outcome", "pid", "reason", "start", "status")
+class Judged:
+    """What a Result and an entry in the history have in common."""
 
-    def __init__(self, outcome: str, status: int | None = None, reason: str = "") -> None:
-        self.outcome = outcome
-        self.status = status  # as a shell has it. An OK job may have one of its `ok_status`
-        self.reason = reason  # for people; empty after exit status 0
-        self.is_own_exit = False  # the job's process chose this status, so the job has had its say
-        self.attempts = 0
-        self.first_start = 0.0  # in seconds since the epoch
-        self.start = 0.0  # these three are the last attempt's
-        self.duration = 0.0
-        self.pid = 0
+    __slots__ = ("outcome", "status")
+    outcome: str
+    status: int | None  # as a shell has it. An OK job may have one of its `ok_status`
 
     @property
     def alarming(self) -> bool:
@@ -44,6 +37,21 @@ class Result:
     def alarm_status(self) -> int:
         """For a monitor or a caller that knows only 0 and not 0."""
         return (self.status or 1) if self.alarming else 0
+
+
+class Result(Judged):
+    __slots__ = ("attempts", "duration", "first_start", "is_own_exit", "pid", "reason", "start")
+
+    def __init__(self, outcome: str, status: int | None = None, reason: str = "") -> None:
+        self.outcome = outcome
+        self.status = status
+        self.reason = reason  # for people; empty after exit status 0
+        self.is_own_exit = False  # the job's process chose this status, so the job has had its say
+        self.attempts = 0
+        self.first_start = 0.0  # in seconds since the epoch
+        self.start = 0.0  # these three are the last attempt's
+        self.duration = 0.0
+        self.pid = 0
 
     def spoil(self, reason: object) -> None:
         """Its output or its record could not be written, so it is no success."""

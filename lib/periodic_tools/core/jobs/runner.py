@@ -155,6 +155,13 @@ class Runner:
             self.queue(run, first)
         return run
 
+    def start_now(self, spec: JobSpec, owner: Owner) -> Run:
+        """`submit`, for a caller that has seen `room`. It saves a turn of the loop."""
+        self._is_woken = True
+        run = self.submit(spec, owner)
+        self._dispatch()
+        return run
+
     def close(self) -> None:
         """Start nothing more, not even a retry. Running jobs go on."""
         if not self.closed:
@@ -176,7 +183,7 @@ class Runner:
         """Start what can be started, before the loop next waits."""
         if not self._is_woken:
             self._is_woken = True
-            self.loop.soon(self.dispatch)
+            self.loop.soon(self._dispatch)
 
     # The rest is for Run.
 
@@ -190,7 +197,8 @@ class Runner:
     def free_slot(self, number: int) -> None:
         self.taken -= 1
         heappush(self._free_numbers, number)
-        self.wake()
+        if self.line:
+            self.wake()
 
     def outwait(self, short: bool) -> bool:
         """Note how a start went. After a shortage, returns whether there is still hope."""
@@ -216,15 +224,15 @@ class Runner:
         self._resting = False
         self.wake()
 
-    def dispatch(self) -> None:
-        """`wake`, but at once. We count as woken meanwhile, so its next round sees the slots that it frees."""
+    def _dispatch(self) -> None:
+        """We count as woken meanwhile, so its next round sees the slots that it frees."""
         for _ in range(_STARTS_PER_TURN):
             if not self.line or self.paused or self._resting or self.taken + self.withheld >= self.slots:
                 self._is_woken = False
                 return
             self.taken += 1
             self.line.popleft().take_slot(heappop(self._free_numbers) if self._free_numbers else self.taken)
-        self.loop.soon(self.dispatch)
+        self.loop.soon(self._dispatch)
 
 
 class Run:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from periodic_tools.core.errors import Failure
+from periodic_tools.core.system.signals import GRACE
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -11,6 +12,7 @@ if TYPE_CHECKING:
     from periodic_tools.core.system.spawn import Argv, Environment, Placement
 
 _LONGEST_BACKOFF = 3600
+ON_STOP_CHOICES = ("signal", "finish")
 
 # Each is a job key of pp_cron and a PERIODIC_ variable, and an option of pp_sched if its usage has one.
 RULE_KEYS = ("timeout", "retries", "retry_delay", "ok_status", "later_status")
@@ -20,7 +22,7 @@ class Rules:
     """Each is a setting that users may give. Defaults are class attributes; `set` reads a user's text."""
 
     timeout = 0.0  # for each attempt; 0 means none
-    grace = 5.0  # between TERM and KILL
+    grace = GRACE
     retries = 0
     retry_delay = 10.0
     ok_status: frozenset[int] = frozenset()  # besides 0
@@ -39,7 +41,7 @@ class Rules:
             "retry_delay": parse_duration,
             "ok_status": _statuses,
             "later_status": _statuses,
-            "on_stop": lambda text, called: one_of(text, called, ("signal", "finish")),
+            "on_stop": lambda text, called: one_of(text, called, ON_STOP_CHOICES),
         }
         setattr(self, rule, readers[rule](text, called))
         if both := self.later_status & {0, *self.ok_status}:

@@ -1,4 +1,4 @@
-"""What the jobs of one call share, and how that call stops: periodic and pp_sched follow one policy.
+"""What the jobs of one call share, and how that call stops: one policy for all but the daemon.
 
     event            running jobs get           and then
     ---------------  -------------------------  --------------------------------------------------
@@ -19,8 +19,7 @@ from abc import ABC, abstractmethod
 
 from periodic_tools.core.errors import Failure
 from periodic_tools.core.jobs.console import Console
-from periodic_tools.core.system.killer import GRACE, GRACE_AFTER_LOSS
-from periodic_tools.core.system.signals import FATAL_SIGNALS, without_echo
+from periodic_tools.core.system.signals import FATAL_SIGNALS, GRACE, GRACE_AFTER_LOSS, without_echo
 from periodic_tools.core.system.supervisor import Supervisor
 from periodic_tools.core.system.threads import Clerk
 

@@ -22,7 +22,7 @@ import time
 
 from periodic_tools.core.errors import Failure
 from periodic_tools.core.shortcuts import signal
-from periodic_tools.core.system.signals import FATAL_SIGNALS, STOP_REQUESTS, shell_status
+from periodic_tools.core.system.signals import FATAL_SIGNALS, GRACE_AFTER_LOSS, STOP_REQUESTS, shell_status
 from periodic_tools.core.system.spawn import spawn
 from periodic_tools.core.system.tree import TAGS, Tree, open_tag_file
 
@@ -140,6 +140,6 @@ class Wrapper:
         return result
 
     def _end_tree(self) -> None:
-        from periodic_tools.core.system.killer import GRACE_AFTER_LOSS, end_trees_now
+        from periodic_tools.core.system.killer import end_trees_now
 
         end_trees_now([self._tree], GRACE_AFTER_LOSS if self._store.lost else self._spec.rules.grace)

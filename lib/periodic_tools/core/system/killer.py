@@ -15,14 +15,13 @@ from periodic_tools.core.shortcuts import signal
 from periodic_tools.core.system import procfs
 from periodic_tools.core.system.builds import open_pidfd
 from periodic_tools.core.system.loop import NEVER, Loop, ignore
+from periodic_tools.core.system.signals import GRACE
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from periodic_tools.core.system.loop import Callback, Timer
     from periodic_tools.core.system.tree import Tree
 
-GRACE = 5.0
-GRACE_AFTER_LOSS = 0.5  # of a database lock, which another host may be about to take
 _PATIENCE = 5.0  # after KILL: a process stuck in the kernel must not hang us too
 _PAUSE = 0.02
 _PAUSE_AFTER_KILL = 0.002

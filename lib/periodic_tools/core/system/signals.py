@@ -1,4 +1,4 @@
-"""Which signals mean stop."""
+"""Which signals mean stop, and how long a job may take over it."""
 
 from __future__ import annotations
 
@@ -10,6 +10,8 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
 
+GRACE = 5.0  # seconds between TERM and KILL
+GRACE_AFTER_LOSS = 0.5  # of a database lock, which another host may be about to take
 _ECHO = 0.1  # seconds
 
 # What a person or a service manager sends to stop a program.

@@ -10,8 +10,9 @@ from __future__ import annotations
 import os
 
 from periodic_tools.core.shortcuts import signal
-from periodic_tools.core.system.killer import GRACE, Killer
+from periodic_tools.core.system.killer import Killer
 from periodic_tools.core.system.loop import ignore
+from periodic_tools.core.system.signals import GRACE
 from periodic_tools.core.system.spawn import spawn
 from periodic_tools.core.system.tree import TAGS, Tree, open_tag_file
 

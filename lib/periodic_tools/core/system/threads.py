@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from periodic_tools.core import shortcuts
-from periodic_tools.core.errors import Failure, cannot
+from periodic_tools.core.errors import Failure, as_failure
 from periodic_tools.core.shortcuts import signal, thread
 
 TYPE_CHECKING = False
@@ -54,7 +54,7 @@ class Clerk:
             try:
                 answer = task()
             except (Failure, OSError) as error:
-                failure = error if isinstance(error, Failure) else cannot("use", error.filename or "a file", error)
+                failure = as_failure(error)
                 return lambda: on_failure(failure)
             except Exception as error:
                 bug = error
