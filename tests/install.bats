@@ -6,6 +6,7 @@ COMMANDS=(periodic pp_cron pp_every pp_lock pp_sched)
 
 setup_file() {
 	export CLONE=$BATS_FILE_TMPDIR/clone
+	export PIP_COMPILE=no # most of an install's time would go to modules that no test loads
 	mkdir "$CLONE"
 	(cd "$PROJECT" && tar -c --exclude=state --exclude='*.egg-info' --exclude=__pycache__ \
 		bin docs lib man shell Makefile README.md ./*.{cfg,toml,example}) | tar -xC "$CLONE" --no-same-owner
@@ -38,8 +39,8 @@ works() {
 }
 
 @test "pip installs the wheel" {
-	python3 -m venv venv
-	venv/bin/pip -q install "$BATS_FILE_TMPDIR"/*.whl
+	python3 -m venv --without-pip venv
+	pip -q --python venv/bin/python install "$BATS_FILE_TMPDIR"/*.whl
 	works "$T/venv/bin"
 	refuses 1 "with the extra [postgres]" venv/bin/pp_lock --store postgresql://127.0.0.1:1/ L true
 }

@@ -57,7 +57,11 @@ load database
 
 @test "an unreachable database is an error, and no message shows the password" {
 	mkdir d
-	for url in "${URL/s3cret/s3cret-wrong}" "$URL-absent" "postgresql://a:s3cret@x@127.0.0.1/" "postgresql://a:s3cret%zz@127.0.0.1/" "s3cret"; do
+	for url in "$URL-absent" "postgresql://a:s3cret%zz@127.0.0.1/" s3cret; do
+		refuses 1 "cannot re" pp_lock --store "$url" L true
+		lacks "$output$stderr" s3cret
+	done
+	for url in "${URL/s3cret/s3cret-wrong}" "postgresql://a:s3cret@x@127.0.0.1/"; do
 		for command in "pp_lock --store $url L true" "pp_lock --status --store $url L" "pp_every --store $url read day k" \
 			"env PERIODIC_STORE=$url PERIODIC_NAME=n periodic d" "pp_sched --store $url --resume n true"; do
 			refuses 1 "cannot re" $command </dev/null

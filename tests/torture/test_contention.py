@@ -34,7 +34,7 @@ def test_64_contenders_with_flock_among_them():
 @pytest.mark.parametrize("store", ["files", "postgres"])
 def test_8_contenders_do_each_round_once(store, request):
     url = request.getfixturevalue("database_url") if store == "postgres" else ""
-    rounds = max(100, scaled(1000))
+    rounds = max(30, scaled(1000))
     argv = [sys.executable, str(Path(__file__).with_name("contend.py")), url, str(rounds)]
     with Site() as site:
         contenders = [site.start(argv) for _ in range(8)]

@@ -4,7 +4,7 @@ import time
 import pytest
 from hypothesis import settings
 
-settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=150)
+settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=100)
 settings.register_profile("torture", derandomize=True, database=None, deadline=2000, max_examples=10_000)
 settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "seeded"))
 

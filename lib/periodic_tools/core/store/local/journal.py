@@ -43,24 +43,17 @@ class FileJournal(Journal):
         self._header = (_HEADER + b" " + os.fsencode(period)).rstrip() + b"\n"
         self._done = IdSet()
         self._ours: set[bytes] = set()
+        self._has_sets = False  # they are large, so they are filled when they are needed
         self._ascending: Ascending | None = None  # stands in for those two sets while a new journal's IDs are sorted
         self._failure: Failure | None = None
         self._fd = -1
         self._lock: Lock | None = None
         self._running: _Running | None = None
         try:
-            if not read_only:
-                self._lock = _lock_out_others(path)
-            whole = 0
-            for text in self._texts():
-                if whole:  # after the header
-                    self._done.add(decode_lines(text))
-                whole += len(text)
-            if not read_only:
-                self._fd = self._open_at(whole)
-                self._running = _Running(f"{real_path(path)}.running")
-                if whole <= len(self._header) and not self._running.has_survivors():
-                    self._ascending = Ascending()
+            if read_only:
+                next(self._texts(), None)  # refuse a file that is no journal
+            else:
+                self._open_for_run()
         except Failure:
             self.close()
             raise
@@ -118,16 +111,15 @@ class FileJournal(Journal):
 
     def forget(self, ids: Iterator[list[bytes]]) -> None:
         self._fill_sets()
+        self._done = IdSet()
+        self._has_sets = False
         unwanted = IdSet()
         for some in ids:
             unwanted.add(some)
-        self._done = IdSet()
         pieces = [self._header]
         for some in self.done_ids():
             dropped = unwanted.among(some)
-            kept = [id for id in some if id not in dropped]
-            self._done.add(kept)
-            pieces.append(encode_lines(kept))
+            pieces.append(encode_lines([id for id in some if id not in dropped]))
         text = b"".join(pieces)
         replace_file(self._path, text, mode=os.fstat(self._fd).st_mode & 0o666)
         replaced = self._fd
@@ -150,10 +142,22 @@ class FileJournal(Journal):
             if self._lock:
                 self._lock.release()
 
+    def _open_for_run(self) -> None:
+        self._lock = _lock_out_others(self._path)
+        whole = sum(map(len, self._texts()))
+        self._fd = self._open_at(whole)
+        self._running = _Running(f"{real_path(self._path)}.running")
+        if whole <= len(self._header) and not self._running.has_survivors():
+            self._ascending = Ascending()
+        else:  # now, and not on the clock of the batch's timeouts
+            self._fill_sets()
+
     def _fill_sets(self) -> None:
-        if self._ascending:
+        if not self._has_sets:
             for ids in self.done_ids():
                 self._done.add(ids)
+            self._has_sets = True
+        if self._ascending:
             self._ours = self._ascending.unreleased(self._done)
             self._ascending = None
 
