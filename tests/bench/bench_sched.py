@@ -2,6 +2,7 @@ import json
 import os
 import shutil
 import subprocess
+import sys
 import time
 from pathlib import Path
 
@@ -24,6 +25,8 @@ def run():
     define = "f() { :; }; export -f f; "
     xargs = f"xargs -P4 -n1 bash -c 'f \"$0\"' <{source}"
     compare("pp_sched, 2,000 function calls", f"{define}pp_sched -j4 f <{source}", "xargs", define + xargs, 1 / 2.5)
+    loops = "for loop in 1 2 3 4; do for ((i = 0; i < 500; i++)); do (f); done & done; wait"
+    compare("the same, by four bare bash loops", define + loops, "xargs", define + xargs)
     loud = f"-j4 'yes short line of text | head -c 250000000; :' <{ids(4)} | cat"
     peer = f"parallel --line-buffer {loud}"
     compare("pp_sched, 1 GB of lines", "pp_sched " + loud.replace("-j4", "-j4 -c"), "GNU parallel", peer, 0.5, 3)
@@ -66,11 +69,13 @@ def files(folder, count, size):
 def many_ids_to_a_command():
     def against_xargs(work, command, most, options="", before=None):
         ours = f"pp_sched -j2 --batch auto {options} {command}"
-        compare(work, ours, "xargs", f"xargs -P2 {command}", most, 9, before)
+        compare(work, ours, "xargs", f"xargs -P2 {command}", most, 15, before)
 
     empty = f"md5sum <{files('empty', 20_000, 0)}"
     against_xargs("`--batch auto md5sum`, 20,000 empty files", empty, 1.1)
-    against_xargs("the same, into a pipe", f"{empty} | cat", None)
+    bare = f"{sys.executable} {Path(__file__).with_name('bare_xargs.py')}"
+    compare("the same, by `bare_xargs.py`", f"{bare} {empty}", "xargs", f"xargs -P2 {empty}", None, 15)
+    against_xargs("pp_sched on the same, into a pipe", f"{empty} | cat", None)
     compare("the same", f"pp_sched -j2 --batch auto {empty}", "`parallel -X`", f"parallel -j2 -X {empty}", 1 / 3, 3)
     against_xargs("the same, 1,500 files of 200 kB", f"md5sum <{files('full', 1500, 200_000)}", 0.62)
     million = f"/bin/true <{ids(1_000_000)}"

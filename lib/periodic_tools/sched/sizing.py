@@ -14,7 +14,7 @@ from __future__ import annotations
 import os
 
 _AIM = 1.0
-_NOT_WORTH_SPLITTING = 0.008  # seconds
+_NOT_WORTH_SPLITTING = 0.02  # seconds
 _GROWTH = 16
 _LARGEST = 1 << 15  # beyond this a start costs nothing in comparison, and memory would grow
 _OVERHEAD = 9  # for each argument: its NUL and the pointer to it
