@@ -93,6 +93,25 @@ runs_again_after_restart() {
 	runs_again_after_restart
 }
 
+@test "both stores: a catch_up run that died with its daemon is made up for, once" {
+	script job "echo \$PP_SCHEDULED_AT >>ran; $HOLD"
+	table catch_up=true "0 12 * * * exec ./job"
+	for place in --state=state "--store=$URL"; do
+		rm -f ran ready go
+		daemon_until "2024-03-01 12:00" "$place" tab
+		ready
+		eventually history_is running "$place"
+		end_survivors
+		touch go
+		for _ in 1 2; do
+			daemon_at "2024-03-01 13:00" "$place" tab
+			eventually history_is "unfinished ok" "$place"
+			stop_daemon
+		done
+		same "$(words ran)" "2024-03-01T12:00:00+00:00 2024-03-01T12:00:00+00:00"
+	done
+}
+
 @test "two hosts with different files under one path both show in --status" {
 	need_namespaces -ru
 	for host in one other; do

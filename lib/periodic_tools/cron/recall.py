@@ -1,8 +1,9 @@
 """Taking up an earlier daemon's work: its progress, its counts, and the runs that died with it.
 
-`_read` and all that it calls run on the archive's thread. They read the stores, and change
-nothing in the daemon. `_apply` takes their answer on the loop, and passes over a job that a
-reload has changed meanwhile. One read is under way at a time. Jobs do not wait for it.
+`_read` and all that it calls run on the archive's thread. They read the stores and withdraw the
+claims of dead runs, but change nothing in the daemon. `_apply` takes their answer on the loop, and
+passes over a job that a reload has changed meanwhile. One read is under way at a time. Jobs do not
+wait for it.
 
 A run is judged dead if its entry says "running", it began before we did, and its lock is free.
 Only a daemon that can see that lock may judge. Any host may do so for a job whose lock is in the
@@ -20,7 +21,8 @@ from periodic_tools.core.errors import Failure
 from periodic_tools.core.history.entries import HOST, RUNNING, History, as_dead
 from periodic_tools.core.jobs.result import OK
 from periodic_tools.core.jobs.tail import Tail
-from periodic_tools.core.names import new_run_id
+from periodic_tools.core.names import is_run_id, new_run_id
+from periodic_tools.core.store.progress import CUT_SHORT, Claim
 from periodic_tools.cron import catalog
 from periodic_tools.cron.planner import zone_name
 
@@ -167,6 +169,15 @@ class Recall:
             latest = History(archive.notes([f"{catalog.HISTORY}/{past.job.name}"])[0]).last_run()
             if latest and latest.id == last.id and latest.outcome == RUNNING:  # it has not ended just now
                 past.died = as_dead(last, "pp_cron")
+                self._owe_again(store, past, last)
+
+    def _owe_again(self, store: Store, past: _Past, died: Entry) -> None:
+        """A catch_up run that was cut short is made up for, and its daemon could not say so."""
+        if past.job.catch_up and died.scheduled and is_run_id(died.id):
+            when = int(died.scheduled)
+            claim = Claim(past.job.name, when, when, catch_up=True, counted=False, late=False, run_id=died.id)
+            store.settle(claim, CUT_SHORT)
+            (past.progress,) = store.progress([past.job.name])
 
     def _apply(self, pasts: list[_Past]) -> None:
         self._is_first = False

@@ -70,7 +70,7 @@ class CronRun(Owner):
         self._planner = planner
         self._occasion = occasion
         self._active = active
-        self._id = new_run_id()
+        self._id = occasion.claim.run_id if occasion.claim else new_run_id()
         self._desk = site.books.desk_of(job)
         self._tally = site.tallies[job.name]
         self._request: Request | None = None

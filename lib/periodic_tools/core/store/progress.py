@@ -8,7 +8,7 @@ over three hours in the future was written by a wrong clock, and is void.
 
 from __future__ import annotations
 
-import os
+from periodic_tools.core.names import new_run_id
 
 RAN = "ran"  # to its end, well or badly. It counts for `repeat`
 PASSED = "passed"  # skipped, missed or paused. The time is served, and no run counts
@@ -32,13 +32,18 @@ def believable(progress: Progress | None, now: float) -> Progress | None:
 
 
 class Claim:
-    def __init__(self, job: str, time: int, through: int, *, catch_up: bool, counted: bool, late: bool) -> None:
+    def __init__(
+        self, job: str, time: int, through: int, *, catch_up: bool, counted: bool, late: bool, run_id: str = ""
+    ) -> None:
+        """To settle a dead daemon's claim, give as much of its `run_id` as the history has."""
+        self.run_id = run_id or new_run_id()
         self.job = job
         self.time = time
         self.through = through  # a late run also stands for the scheduled times up to here
         self.catch_up = catch_up
         self.counted = counted  # the job has `repeat`
         self.late = late  # it is void if a later time has been claimed meanwhile
-        self.token = os.urandom(8)  # if the answer is lost, the next try knows the claim for its own
+        # If the answer is lost, the next try knows the claim for its own.
+        self.token = bytes.fromhex(self.run_id.replace("-", ""))[:8]
         self.won = False
         self.earlier_runs = 0  # if counted: on any host, for other scheduled times. Runs in flight may be left out

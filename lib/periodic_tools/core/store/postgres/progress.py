@@ -52,8 +52,8 @@ FROM {_WANTED} ORDER BY position"""
 
 _COUNT_NO_RUN = """INSERT INTO periodic_tools VALUES ('runs', %(job)s, %(time)s, '0')
 ON CONFLICT (kind, name, key) DO UPDATE SET value = excluded.value"""
-_WITHDRAW = f"""DELETE FROM periodic_tools WHERE kind = 'claim' AND name = %(job)s AND key >= %(time)s
-AND value IN (%(token)s, %(token)s || {_NO_RUN});
+_WITHDRAW = """DELETE FROM periodic_tools WHERE kind = 'claim' AND name = %(job)s AND key >= %(time)s
+AND position(%(token)s IN value) = 1;
 DELETE FROM periodic_tools WHERE kind = 'runs' AND name = %(job)s AND key = %(time)s"""
 
 _OLD_CLAIMS = """WHERE kind = 'claim' AND at < now() - interval '1 day' AND (at < now() - interval '400 days' OR (
