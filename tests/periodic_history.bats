@@ -89,6 +89,10 @@ states() { json "' '.join(p['state'] for p in d['parts'])" <<<"$output"; }
 	part d/a.sh false
 	run -1 periodic conf
 	echo 'PERIODIC_DIRS+=(gone)' >>conf
+	quietly 2 periodic --check --json conf
+	same "$(json 'd["state"], d["status"]' <<<"$output")" "('CRITICAL', 2)"
+	quietly 3 periodic --check --json absent.conf
+	same "$(json 'd["state"]' <<<"$output")" UNKNOWN
 	quietly 2 periodic --check conf
 	same "$output" "CRITICAL: periodic: 1 failed: d/a.sh; 1 missing: $T/gone"
 	echo false >failing

@@ -48,7 +48,7 @@ recorded() { python3 -c 'import json, sys; print(*(eval(sys.argv[2], {"d": json.
 	daemon --listen 127.0.0.1:0 tab
 	eventually has_lines 3 ticks
 	no_gaps ticks
-	lacks "$(pp_cron --status --json)$(get /status)$(get /metrics)$(ps -ww -o args= --ppid "$pid")" s3cret
+	lacks "$(pp_cron --status --json)$(get /status)$(get /metrics)$(ps -ww -o args= --pid "$pid" --ppid "$pid")" s3cret
 	stop_daemon
 }
 

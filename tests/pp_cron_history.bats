@@ -10,6 +10,8 @@ load pp_cron
 	refuses 1 "no finished run" pp_cron --logs j
 	run -3 --separate-stderr pp_cron --run j --wait
 	same "$output|$stderr" $'out 1\nno route|err'
+	quietly 2 pp_cron --check --json
+	same "$(json 'd["message"]' <<<"$output")" "1 failed: j"
 	quietly 2 pp_cron --check
 	same "$output" "CRITICAL: pp_cron: 1 failed: j"
 	has "$(pp_cron --status)" $'@yearly   echo out $PP_ATTEMPT;'
@@ -75,6 +77,8 @@ load pp_cron
 	logged 'j: missed its runs from 2027-01-02T03:00:00'
 	eventually test -s mail.body -a -s hook
 	has "$(words mail.args)" "FAIL $(uname -n) pp_cron: j (missed"
+	quietly 2 pp_cron --check --json
+	same "$(json 'd["message"]' <<<"$output")" "1 failed: j"
 	quietly 2 pp_cron --check
 	stop_daemon
 	for when in 03:04 03:04:30; do
@@ -135,6 +139,8 @@ load pp_cron
 	daemon --state state tab
 	logged 'pp_cron died while it ran'
 	history_is unfinished
+	quietly 2 pp_cron --check --json
+	same "$(json 'd["message"]' <<<"$output")" "1 failed: j"
 	quietly 2 pp_cron --check
 }
 

@@ -82,7 +82,7 @@ runs_again_after_restart() {
 
 @test "a catch_up run that is cut short is owed, even if its time came before the database first answered" {
 	script job "echo \$PP_SCHEDULED_AT >>ran; $HOLD"
-	table catch_up=true "0 12 * * * ./job"
+	table catch_up=true "0 0 12 1 3 * 2024 ./job" # it has no later time
 	pp_every --store "$URL" due day table
 	block
 	daemon_until "2024-03-01 12:00" --store "$URL" tab

@@ -213,9 +213,13 @@ ids() { printf '%s\n' "$@" >ids; }
 	printf 'pause\nnonsense\n\2abort a b\3\nabort d e\nabort unknown\n' >fifo
 	eventually is_gone "$(cat ready)"
 	eventually has_lines 2 err
-	ticks=$(cut -d' ' -f14,15 "/proc/$pid/stat")
-	sleep 0.3
-	same "$(cut -d' ' -f14,15 "/proc/$pid/stat") $(wc -l <ready)" "$ticks 1"
+	idles() {
+		ticks=$(cut -d' ' -f14,15 "/proc/$pid/stat")
+		sleep 0.3
+		same "$(cut -d' ' -f14,15 "/proc/$pid/stat")" "$ticks"
+	}
+	eventually idles
+	same "$(wc -l <ready)" 1
 	printf 'jobs 2\nresume\n' >fifo
 	ready 3
 	touch go

@@ -138,7 +138,7 @@ backends_of() { answers "SELECT count(*) FROM pg_stat_activity WHERE application
 }
 
 @test "a proxy that pools by transaction is refused before any work" {
-	for settings in 'transaction 1' 'transaction 5' 'transaction 5 server_round_robin=1' 'statement 5'; do
+	for settings in 'transaction 1' 'transaction 5' 'transaction '{2,5}' server_round_robin=1' 'statement 5'; do
 		start_pool $settings
 		seq 3 | xargs -P3 -I{} psql -XAtc 'SELECT pg_sleep(0.1)' "$POOL_URL" >/dev/null
 		refuses 1 "pools its connections by transaction" pp_lock --store "$POOL_URL" L touch ran

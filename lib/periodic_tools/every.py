@@ -77,8 +77,7 @@ class _EveryCall:
         self.as_json = options["--json"]
         self.ok_status = options["--ok-status"]
         self.store = options["--store"]
-        if self.ok_status is not None and not options["run"]:
-            raise Failure("--ok-status goes with run")
+        cli.check_combinations(options, excludes={}, needs={"--ok-status": "run"})
         if options["--at"] is not None:
             from periodic_tools.core.calendar.dates import parse_date
 

@@ -141,3 +141,16 @@ def test_a_way_that_was_followed_before_is_not_trusted_once_it_is_a_link(is_thei
     with pytest.raises(Failure, match="not theirs"):
         append_record(f"{tmp_path}/app/logs/file", b"x")
     assert not os.listdir("private")
+
+
+@needs_root
+def test_a_link_in_place_of_our_removed_folder_in_a_sticky_one_is_refused(tmp_path):
+    os.mkdir("sticky")
+    os.chmod("sticky", 0o1777)
+    os.mkdir("sticky/logs")
+    append_record(f"{tmp_path}/sticky/logs/file", b"x")
+    os.rename("sticky/logs", "private")  # as when a new folder gets the number of a removed one
+    os.symlink(tmp_path / "private", "sticky/logs")
+    give_away("sticky/logs")
+    with pytest.raises(Failure, match="not theirs"):
+        append_record(f"{tmp_path}/sticky/logs/file", b"x")

@@ -4,6 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from periodic_tools.core.history.entries import MARKED, RUNNING, Entry, History
+from periodic_tools.core.history.listing import runs_of
 from periodic_tools.core.jobs.result import ABORTED, EXPIRED, FAILED, LATER, MISSED, OK, SKIPPED, UNFINISHED
 
 RESULTS = [OK, FAILED, EXPIRED, UNFINISHED, ABORTED]
@@ -76,3 +77,17 @@ def test_the_lines_of_version_1_are_read():
     assert running.outcome == RUNNING
     assert (ended.outcome, ended.duration, ended.status, ended.first, ended.last) == (FAILED, 1.5, 3, 40, 90)
     assert history.strip() == "x"
+
+
+def test_a_run_that_ends_between_the_looks_at_its_history_and_its_lock_has_not_died():
+    entry = Entry(RUNNING, 100, id="0123abcd")
+    before = entry.line()
+    entry.outcome = "ok"
+    after = before + entry.line()
+
+    def outcomes(later):
+        runs = runs_of("j", History(before), "periodic", lambda: False, lambda: History(later))
+        return [run.outcome for _, run in runs]
+
+    assert outcomes(after) == ["ok"]
+    assert outcomes(before) == ["unfinished"]

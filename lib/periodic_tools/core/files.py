@@ -49,10 +49,10 @@ def make_folder(path: str, mode: int = 0o777) -> None:
         Place(os.path.join(path or ".", ""), mode).close()
 
 
-def append_record(path: str, data: bytes, sync: bool = True, mode: int = 0o666) -> int:
+def append_record(path: str, data: bytes, sync: bool = True) -> int:
     """Add to the end of a file, in one write. Returns the file's new size."""
     with attempt("write", path), Place(path) as place:
-        fd = place.open(os.O_WRONLY | os.O_APPEND | os.O_CREAT | os.O_NONBLOCK, mode)
+        fd = place.open(os.O_WRONLY | os.O_APPEND | os.O_CREAT | os.O_NONBLOCK)
         try:
             write_all(fd, data)
             status = os.fstat(fd)

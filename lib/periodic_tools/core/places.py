@@ -8,8 +8,9 @@ A symbolic link is followed if it is root's or ours. Another user's is followed 
 something that exists and is that user's own, as /home/deploy/current is. A hard link has no
 owner, so a file with several names is not written in a folder that others can write.
 
-Most ways need no such care. If no other user can change any folder from the root down, the
-kernel may follow the path. We check that once, and later only that it leads to the same folder.
+Most ways need no such care. If no other user can swap any folder from the root down, the kernel
+may follow the path. We check that once. Later we check that it leads to the same folder, and that
+each of our folders in one like /tmp is still ours.
 
 Opening any whole path and then asking /proc where that led would be no shortcut. A link into
 another mount namespace can make any folder show the expected name.
@@ -24,7 +25,7 @@ import stat
 _FOLDER = os.O_PATH | os.O_DIRECTORY
 _MOST_LINKS = 40
 _OTHERS_WRITE = stat.S_IWGRP | stat.S_IWOTH
-_safe_ways: dict[str, os.stat_result] = {}  # by path, the folder that it led to
+_safe_ways: dict[str, _SafeWay] = {}
 
 
 class Place:
@@ -220,34 +221,48 @@ class Place:
             raise PermissionError(errno.EACCES, "it is a hard link, in a folder that other users can write")
 
 
+class _SafeWay:
+    """An absolute path of folders in which no other user can swap a name."""
+
+    def __init__(self, end: os.stat_result, exposed: list[str]) -> None:
+        self.end = end
+        self.exposed = exposed  # its folders in one like /tmp: once they are removed, anyone may take the name
+
+
 def _open_safe_way(path: str) -> int | None:
     """The folder at this absolute path. None if it must be reached one name at a time."""
     try:
-        known = _safe_ways.pop(path, None) or _check_way(path)
-        if known is None:
+        way = _safe_ways.pop(path, None) or _check_way(path)
+        if way is None or not all(_is_trusted_folder(os.lstat(each)) for each in way.exposed):
             return None
         fd = os.open(f"{path}/", _FOLDER)
     except OSError:
         return None
-    if not os.path.samestat(os.fstat(fd), known):
+    if not os.path.samestat(os.fstat(fd), way.end):
         os.close(fd)
         return None
-    _safe_ways[path] = known
+    _safe_ways[path] = way
     return fd
 
 
-def _check_way(path: str) -> os.stat_result | None:
+def _check_way(path: str) -> _SafeWay | None:
     """From the root down, so that what has been checked cannot change under the next check."""
-    status = None
+    exposed = []
     reached = ""
-    for name in path.split("/"):
-        reached += name
-        status = os.lstat(reached or "/")
-        others_may_swap = status.st_mode & _OTHERS_WRITE and not status.st_mode & stat.S_ISVTX
-        if others_may_swap or not (stat.S_ISDIR(status.st_mode) and _is_trusted(status.st_uid)):
+    status = os.lstat("/")
+    for name in filter(None, path.split("/")):
+        reached += f"/{name}"
+        others_write = status.st_mode & _OTHERS_WRITE
+        if not _is_trusted_folder(status) or (others_write and not status.st_mode & stat.S_ISVTX):
             return None
-        reached += "/"
-    return status
+        if others_write:
+            exposed.append(reached)
+        status = os.lstat(reached)
+    return _SafeWay(status, exposed) if _is_trusted_folder(status) else None
+
+
+def _is_trusted_folder(status: os.stat_result) -> bool:
+    return stat.S_ISDIR(status.st_mode) and _is_trusted(status.st_uid)
 
 
 def _is_trusted(user: int) -> bool:

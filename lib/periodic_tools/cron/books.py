@@ -43,7 +43,6 @@ class Books:
     def __init__(self, loop: Loop, log: DaemonLog, paths: list[str], state: str | None, url: str | None) -> None:
         self._folder = "" if all(map(os.path.isabs, paths)) else os.getcwd()  # it may be removed while we run
         self._operands_id = digest("\0".join(sorted(map(self.absolute, paths))))
-        self._loop = loop
         self._place: Lock | None = None
         self.state_folder = os.path.realpath(state) if state else None
         self.url = url
@@ -117,8 +116,7 @@ class Books:
     def add_history(self, job: Job, entry: Entry) -> None:
         """While the store is away, the newest entries wait for it."""
         self._unwritten.append((job, entry))
-        if len(self._unwritten) == 1:  # those that follow before the loop next waits are written with it
-            self._loop.soon(lambda: self.archive.ask(self.write_history))
+        self.archive.ask(self.write_history)
 
     def add_result(self, job: Job, entry: Entry | None, settles: bool, then: OnWritten) -> None:
         """Write a run's settled claim, if it `settles` one, and its entry. `then` is as in Desk.write."""
@@ -147,26 +145,28 @@ class Books:
             count = min(len(self._unwritten), _ENTRIES_AT_ONCE if store.shared else 1)
             entries = [self._unwritten.popleft() for _ in range(count)]
             try:
-                self._write_entries(store, entries)
+                sizes = _append_entries(store, entries)
             except Failure as failure:
                 if store.lost:
                     self._unwritten.extendleft(reversed(entries))
                     raise
-                for job, entry in entries:
-                    if entry.outcome != RUNNING:  # the entry of its end will say so
-                        self.archive.report_unstored(job.name, failure)
+                self._report_unstored(entries, failure)
+            else:
+                self._shorten_histories(store, entries, sizes)
 
-    def _write_entries(self, store: Store, entries: list[tuple[Job, Entry]]) -> None:
-        texts: dict[str, bytes] = {}
-        ended: dict[str, Job] = {}
+    def _report_unstored(self, entries: list[tuple[Job, Entry]], failure: Failure) -> None:
         for job, entry in entries:
-            name = f"{catalog.HISTORY}/{job.name}"
-            texts[name] = texts.get(name, b"") + entry.line()
-            if entry.outcome != RUNNING:
-                ended[name] = job
-        for name, size in zip(texts, store.add_notes(texts), strict=True):
-            if size > self._largest_note and name in ended:
-                shorten_history(store, name, self._largest_note, ended[name].allow_overlap or ended[name].every_host)
+            if entry.outcome != RUNNING:  # the entry of its end will say so
+                self.archive.report_unstored(job.name, failure)
+
+    def _shorten_histories(self, store: Store, entries: list[tuple[Job, Entry]], sizes: dict[str, int]) -> None:
+        for job, entry in entries:
+            name = _history_name(job)
+            if entry.outcome != RUNNING and sizes.pop(name, 0) > self._largest_note:
+                try:
+                    shorten_history(store, name, self._largest_note, job.allow_overlap or job.every_host)
+                except Failure as failure:  # nothing is lost, and the next run tries again
+                    self.archive.report_trouble(failure)
 
     def keep_output(self, job: Job, text: bytes, kinds: list[str]) -> None:
         self.archive.ask(lambda store: [store.replace_note(f"{kind}/{job.name}", text) for kind in kinds])
@@ -193,6 +193,19 @@ class Books:
             self.paused.discard(job)
             for kind in catalog.JOB_NOTES:
                 self.own_store.replace_note(f"{kind}/{job}", b"")
+
+
+def _history_name(job: Job) -> str:
+    return f"{catalog.HISTORY}/{job.name}"
+
+
+def _append_entries(store: Store, entries: list[tuple[Job, Entry]]) -> dict[str, int]:
+    """Returns the new size of each history."""
+    texts: dict[str, bytes] = {}
+    for job, entry in entries:
+        name = _history_name(job)
+        texts[name] = texts.get(name, b"") + entry.line()
+    return dict(zip(texts, store.add_notes(texts), strict=True))
 
 
 def _open_state(folder: str) -> Store:

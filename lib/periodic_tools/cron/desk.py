@@ -158,6 +158,10 @@ class Desk:
             self._complained_at = now
             self._log.say("error", "store_failed", failure)
 
+    def report_trouble(self, failure: Failure) -> None:
+        """`complain`, on the thread."""
+        self._loop.post(partial(self.complain, failure))
+
     def report_unstored(self, job: str, failure: Failure) -> None:
         """On the thread, for a part of a run's record that will not be tried again."""
         self._loop.post(lambda: self._log.say("error", "not_stored", f"its result is not stored: {failure}", job))
@@ -205,9 +209,11 @@ class Desk:
         """After whatever has been asked so far."""
         self._holding.discard(request)
         if request.store:
-            if not self._releasing:
-                self._loop.soon(self._release_together)
             self._releasing.setdefault(request.store, []).extend(request.locks)
+            if self.shared:  # the runs that end together share a round trip
+                self._loop.soon(self._release_together)
+            else:
+                self._release_together()
             self._close_if_unused(request.store)
 
     def withdraw_requests(self, failure: Failure) -> None:
@@ -281,7 +287,7 @@ class Desk:
         try:
             step()
         except Failure as failure:
-            self._loop.post(partial(self.complain, failure))
+            self.report_trouble(failure)
             return False
         return True
 

@@ -90,7 +90,12 @@ class Inquiry:
         return list(self._ask(lambda store: store.notes(names)))
 
     def _runs(self, listing: catalog.ListedJob, history: History) -> Iterator[NamedEntry]:
-        return runs_of(listing.name, history, "pp_cron", lambda: self._is_running(listing), listing.overlaps)
+        def read_again() -> History:
+            return History(self._notes([listing])[0])
+
+        return runs_of(
+            listing.name, history, "pp_cron", lambda: self._is_running(listing), read_again, listing.overlaps
+        )
 
     def _is_running(self, listing: catalog.ListedJob) -> bool:
         """For a run without a result. It may be another host's, or have outlived its daemon."""

@@ -62,7 +62,7 @@ Acting:
 """
 _FILE_MODES = ("--test", "--next")
 _CLIENT_MODES = ("--status", "--check", "--history", "--logs", "--run", "--stop", "--pause", "--unpause")
-_EXCLUDES = {"--failed": "--follow", "--json": "--check --logs"}
+_EXCLUDES = {"--failed": "--follow", "--json": "--logs"}
 _NEEDS = {"--from": "--next", "--last": "--history", "--failed": "--logs", "--follow": "--logs", "--wait": "--run"}
 
 
@@ -70,7 +70,7 @@ def main(argv: list[str]) -> int:
     if "--check" in argv:
         from periodic_tools.core.history.check import or_unknown
 
-        return or_unknown(lambda: _main(argv))
+        return or_unknown(lambda: _main(argv), argv)
     return _main(argv)
 
 

@@ -15,7 +15,6 @@ its result just before it lets go.
 from __future__ import annotations
 
 import time
-from functools import partial
 
 from periodic_tools.core.errors import Failure
 from periodic_tools.core.history.entries import HOST, RUNNING, History, as_dead
@@ -134,7 +133,7 @@ class Recall:
             if self._books.archive.shared:
                 raise
             if len(names) == 1:
-                self._site.loop.post(partial(self._books.own.complain, failure))
+                self._books.own.report_trouble(failure)
                 return [None]
         return [self._each_or_none(read, [name])[0] for name in names]
 
@@ -212,6 +211,8 @@ class Recall:
         if is_new and (desk.shared or self._books.state_folder):  # a store in memory knows nothing of earlier runs
             self._planner.resume(job, past.progress, past.listed, past.last_next)
         if job.repeat and past.progress:
+            if past.progress.runs >= job.repeat:
+                self._first_times.pop(job.name, None)
             self._planner.note_runs(job, max(past.progress.runs, self._site.tallies[job.name].begun))
 
     def _write_catalog(self) -> None:
@@ -222,8 +223,8 @@ class Recall:
             if earlier := self._listings.get(name):
                 listing.planned_at = earlier.planned_at
                 listing.next = earlier.next
-            elif listing.next:
-                listing.next = min(listing.next, self._first_times.get(name) or listing.next)
+            elif job.catch_up and (first := self._first_times.get(name)):
+                listing.next = min(first, listing.next or first)
             listings[name] = listing
         self._listings = listings
         self._first_times.clear()

@@ -84,7 +84,7 @@ def _ask_store(store: Store, request: dict[str, Any], state: str | None) -> dict
 
 def _show(mode: str, answer: dict[str, Any], request: dict[str, Any], as_json: bool) -> int:
     if mode == "--check":
-        return _check(answer)
+        return _check(answer, as_json)
     if mode == "--status" and as_json:
         cli.emit_json(answer)
     elif mode == "--status":
@@ -108,7 +108,7 @@ def _entries(runs: list[list[str]]) -> list[NamedEntry]:
     return [(name, entry) for name, line in runs if (entry := parse_entry(line.removesuffix("\n")))]
 
 
-def _check(status: dict[str, Any]) -> int:
+def _check(status: dict[str, Any], as_json: bool) -> int:
     from periodic_tools.core.history.check import report_check
 
     if "store_error" in status:
@@ -116,4 +116,4 @@ def _check(status: dict[str, Any]) -> int:
     jobs = status["jobs"]
     problems = {state: [job["name"] for job in jobs if job["state"] == state] for state in ("failed", "overdue")}
     problems["refused"] = ["a changed file; see the log"] if status["bad_files"] else []
-    return report_check(len(jobs), "job", problems)
+    return report_check(len(jobs), "job", problems, as_json)

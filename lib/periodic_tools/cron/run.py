@@ -96,6 +96,10 @@ class CronRun(Owner):
         self._run.end(Result(UNFINISHED, 1, reason), GRACE_AFTER_LOSS)
 
     def claim(self, then: Callable[[Result | None], object]) -> None:
+        def answered(failure: Failure | None) -> None:
+            await_moment(occasion.scheduled + self.job.offset)
+            then(self._judge(failure))
+
         occasion = self._occasion
         self._site.specs.make_room(self._site.runner.taken)
         self._was_active = bool(self._tally.active) and not self.job.allow_overlap
@@ -104,7 +108,7 @@ class CronRun(Owner):
             occasion.claim,
             [] if occasion.missed or self._was_active else self._site.books.lock_names(self.job),
             must_win=occasion.must_win,
-            on_answer=lambda failure: then(self._judge(failure)),
+            on_answer=answered,
             on_loss=self._lock_lost,
         )
         self._desk.request(self._request)
@@ -114,7 +118,6 @@ class CronRun(Owner):
         assert self._request
         job = self.job
         occasion = self._occasion
-        await_moment(occasion.scheduled + job.offset)
         if failure:
             reason = f"gave up on its run at {job.times.format(occasion.scheduled)}: {failure}"
             return Result(MISSED, None, str(failure) if occasion.by_hand else reason)

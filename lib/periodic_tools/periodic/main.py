@@ -45,7 +45,7 @@ Looking, without running anything:
   --failed          Print that of its last failure instead.
   --follow          Go on printing while the part runs.
   -n, --dry-run     List what would run; with -v, also why other files would not.
-  --json            Print the status, the history or the dry run as JSON.
+  --json            Print the status, check, history or dry run as JSON.
 
 As in run-parts:
   --test            Print the names of the parts that would run.
@@ -60,7 +60,12 @@ As in run-parts:
 """
 _REPORTS = ("--status", "--check", "--history", "--logs", "--dry-run", "--test", "--list")
 _EXCLUDES = {"--mark-done": "--force --from --only"}
-_NEEDS = {"--json": "--status --history --dry-run", "--last": "--history", "--failed": "--logs", "--follow": "--logs"}
+_NEEDS = {
+    "--json": "--status --check --history --dry-run",
+    "--last": "--history",
+    "--failed": "--logs",
+    "--follow": "--logs",
+}
 _OBJECTS_BETWEEN_COLLECTIONS = 20_000  # an idle tick is over before the first
 _DATES = {b"PP_DATE": "%Y%m%d", b"PP_DATETIME": "%Y%m%d_%H%M%S", b"PERIODIC_DAY": "%a"}
 
@@ -70,7 +75,7 @@ def main(argv: list[str]) -> int:
     if _asks_for_check(argv):
         from periodic_tools.core.history.check import or_unknown
 
-        return or_unknown(lambda: _main(argv))
+        return or_unknown(lambda: _main(argv), argv)
     try:
         return _main(argv)
     except ToldByBash:

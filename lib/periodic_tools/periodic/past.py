@@ -29,7 +29,7 @@ def list_runs(plan: Plan, most: int, as_json: bool) -> int:
     parts = [file for file in plan.inventory.files if file.history and plan.is_chosen(file)]
     parts.reverse()  # of the runs that start in one second, a later part's is the newer
     notes = plan.store.notes([part.history for part in parts])
-    show_history([_runs(part, note, plan) for part, note in zip(parts, notes, strict=True)], most, as_json)
+    show_history([_runs(part, History(note), plan) for part, note in zip(parts, notes, strict=True)], most, as_json)
     return 0
 
 
@@ -51,12 +51,16 @@ def show_logs(plan: Plan, glob: str, failed: bool, follow: bool) -> int:
     return status
 
 
-def _runs(part: Part, note: bytes, plan: Plan) -> Iterator[tuple[str, Entry]]:
-    return runs_of(part.path, History(note), "periodic", lambda: is_running(part, plan))
+def _history(part: Part, plan: Plan) -> History:
+    return History(plan.store.notes([part.history])[0])
+
+
+def _runs(part: Part, history: History, plan: Plan) -> Iterator[tuple[str, Entry]]:
+    return runs_of(part.path, history, "periodic", lambda: is_running(part, plan), lambda: _history(part, plan))
 
 
 def _entries(part: Part, plan: Plan) -> Iterator[Entry]:
-    return (entry for _, entry in _runs(part, plan.store.notes([part.history])[0], plan))
+    return (entry for _, entry in _runs(part, _history(part, plan), plan))
 
 
 def _last_run(part: Part, plan: Plan, failed: bool) -> Entry | None:

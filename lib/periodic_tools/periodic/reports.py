@@ -43,7 +43,8 @@ def _show(kind: str, plan: Plan, options: Arguments) -> int:
     if kind in ("--status", "--check"):
         from periodic_tools.periodic.status import show_check, show_status
 
-        return show_check(plan) if kind == "--check" else show_status(plan, options["--json"])
+        show = show_check if kind == "--check" else show_status
+        return show(plan, options["--json"])
     if kind in ("--history", "--logs"):
         from periodic_tools.core.history.listing import most_runs
         from periodic_tools.periodic.past import list_runs, show_logs

@@ -52,11 +52,11 @@ def show_status(plan: Plan, as_json: bool) -> int:
     return 1 if missing or any(standing.state in ALARMING_STATES for standing in standings) else 0
 
 
-def show_check(plan: Plan) -> int:
+def show_check(plan: Plan, as_json: bool) -> int:
     standings = [standing for standing in _chosen_standings(plan) if standing.state != DISABLED]
     problems = {state: [each.part.as_written for each in standings if each.state == state] for state in ALARMING_STATES}
     problems["missing"] = [folder.path for folder in plan.inventory.missing]
-    return report_check(len(standings), "part", problems)
+    return report_check(len(standings), "part", problems, as_json)
 
 
 def _chosen_standings(plan: Plan) -> list[PartStanding]:

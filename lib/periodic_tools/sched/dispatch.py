@@ -7,6 +7,7 @@ The runner does all that lies between. This module adds only what belongs to a b
 - No new job starts while output is piling up, or after too many failures.
 - A job's slot stays empty until --on-done has returned, since that may stop the batch.
 - It also stays empty until the job is in a journal's file, so a crash repeats one job a slot at most.
+  Neither holds for a job that waits for its turn under --keep-order.
 
 All of it runs on the loop's thread.
 """

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from periodic_tools.core import errors
-from periodic_tools.core.cli import emit
+from periodic_tools.core.cli import emit, emit_json
 from periodic_tools.core.errors import Failure, printable, without_passwords
 
 TYPE_CHECKING = False
@@ -13,10 +13,11 @@ if TYPE_CHECKING:
 ALL_WELL = 0
 CRITICAL = 2
 UNKNOWN = 3
+_WORDS = {ALL_WELL: "OK", CRITICAL: "CRITICAL", UNKNOWN: "UNKNOWN"}
 _NAMED = 5
 
 
-def report_check(total: int, noun: str, problems: dict[str, list[str]]) -> int:
+def report_check(total: int, noun: str, problems: dict[str, list[str]], as_json: bool) -> int:
     """`problems` has the names in each bad state, such as failed or overdue."""
     parts = []
     for state, names in problems.items():
@@ -24,19 +25,21 @@ def report_check(total: int, noun: str, problems: dict[str, list[str]]) -> int:
         if names:
             parts.append(f"{len(names)} {state}: {', '.join(names[:_NAMED])}{more}")
     if parts:
-        return _say("CRITICAL", "; ".join(parts), CRITICAL)
-    return _say("OK", f"{total} {noun}{'' if total == 1 else 's'}, none failed or overdue", ALL_WELL)
+        return _say(CRITICAL, "; ".join(parts), as_json)
+    return _say(ALL_WELL, f"{total} {noun}{'' if total == 1 else 's'}, none failed or overdue", as_json)
 
 
-def or_unknown(check: Callable[[], int]) -> int:
+def or_unknown(check: Callable[[], int], argv: list[str]) -> int:
     """Run the whole of a --check, from its command line on. Any error means that we cannot tell."""
     try:
         return check()
     except (Failure, OSError, ImportError, MemoryError) as error:
-        return _say("UNKNOWN", without_passwords(str(error)), UNKNOWN)
+        return _say(UNKNOWN, without_passwords(str(error)), as_json="--json" in argv)
 
 
-def _say(word: str, text: str, status: int) -> int:
-    # A plugin's | starts its performance data.
-    emit(f"{word}: {errors.program}: {printable(text).replace('|', '/')}\n")
+def _say(status: int, text: str, as_json: bool) -> int:
+    if as_json:
+        emit_json({"state": _WORDS[status], "status": status, "message": text})
+    else:  # a plugin's | starts its performance data
+        emit(f"{_WORDS[status]}: {errors.program}: {printable(text).replace('|', '/')}\n")
     return status

@@ -211,6 +211,11 @@ class History:
         """The newest that started, has failed to, or was marked."""
         return next((entry for entry in self.newest_first() if entry.outcome not in (SKIPPED, MISSED)), None)
 
+    def result_of(self, started: Entry) -> Entry | None:
+        """For a RUNNING entry from an earlier reading."""
+        results = (entry for entry in self.newest_first() if entry.id == started.id and entry.outcome != RUNNING)
+        return next(results, None) if started.id else None
+
     def strip(self) -> str:
         """For a job that never overlaps: a character for each of its last results, oldest first."""
         kinds = self._kinds.removesuffix(">")

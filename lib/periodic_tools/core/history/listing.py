@@ -35,13 +35,21 @@ def most_runs(option: str | None) -> int:
 
 
 def runs_of(
-    name: str, history: History, program: str, is_running: Callable[[], bool], overlaps: bool = False
+    name: str,
+    history: History,
+    program: str,
+    is_running: Callable[[], bool],
+    read_again: Callable[[], History],
+    overlaps: bool = False,
 ) -> Iterator[NamedEntry]:
-    """Newest first. `is_running` is asked only about a run that has no result."""
+    """Newest first. The two functions are called only for a run that has no result."""
     may_be_running = True
     for entry in history.newest_first():
-        if entry.outcome == RUNNING and may_be_running and is_running():
-            entry.duration = max(0, time.time() - entry.start)
+        if entry.outcome == RUNNING and may_be_running:
+            if is_running():
+                entry.duration = max(0, time.time() - entry.start)
+            else:  # it may have ended since the history was read
+                entry = read_again().result_of(entry) or as_dead(entry, program)
         elif entry.outcome == RUNNING:
             as_dead(entry, program)
         if entry.has_run and not overlaps:

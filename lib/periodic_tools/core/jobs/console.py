@@ -130,10 +130,10 @@ class Console:
     def warn(self, message: object) -> None:
         self.stderr.say(error_line(message))
 
-    def drain(self, gives_up: Callable[[], bool] = bool) -> None:
-        """Run the loop until all is written, or until `gives_up` says so after some event."""
+    def drain(self) -> None:
+        """Run the loop until all is written."""
         for printer in self.printers:
             answers: list[Failure | None] = []
             printer.when_written(answers.append)
-            while not answers and not gives_up():
+            while not answers:
                 self._loop.wait()

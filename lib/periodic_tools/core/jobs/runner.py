@@ -147,19 +147,20 @@ class Runner:
         return max(0, self.slots - self.withheld - self.taken - len(self.line))
 
     def submit(self, spec: JobSpec, owner: Owner, first: bool = False) -> Run:
+        run = self.enter(spec, owner, first)
+        self.wake()
+        return run
+
+    def enter(self, spec: JobSpec, owner: Owner, first: bool = False) -> Run:
+        """`submit`, for a caller that goes on to `dispatch`, which saves a turn of the loop."""
         run = Run(self, spec, owner)
         self.runs[run] = None
         if self.closed:
             self.loop.soon(run.start_no_more)
+        elif first:
+            self.line.appendleft(run)
         else:
-            self.queue(run, first)
-        return run
-
-    def start_now(self, spec: JobSpec, owner: Owner) -> Run:
-        """`submit`, for a caller that has seen `room`. It saves a turn of the loop."""
-        self._is_woken = True
-        run = self.submit(spec, owner)
-        self._dispatch()
+            self.line.append(run)
         return run
 
     def close(self) -> None:
@@ -183,16 +184,9 @@ class Runner:
         """Start what can be started, before the loop next waits."""
         if not self._is_woken:
             self._is_woken = True
-            self.loop.soon(self._dispatch)
+            self.loop.soon(self.dispatch)
 
     # The rest is for Run.
-
-    def queue(self, run: Run, first: bool) -> None:
-        if first:
-            self.line.appendleft(run)
-        else:
-            self.line.append(run)
-        self.wake()
 
     def free_slot(self, number: int) -> None:
         self.taken -= 1
@@ -224,15 +218,16 @@ class Runner:
         self._resting = False
         self.wake()
 
-    def _dispatch(self) -> None:
-        """We count as woken meanwhile, so its next round sees the slots that it frees."""
+    def dispatch(self) -> None:
+        """`wake`, but at once. We count as woken meanwhile, so its next round sees the slots that it frees."""
+        self._is_woken = True
         for _ in range(_STARTS_PER_TURN):
             if not self.line or self.paused or self._resting or self.taken + self.withheld >= self.slots:
                 self._is_woken = False
                 return
             self.taken += 1
             self.line.popleft().take_slot(heappop(self._free_numbers) if self._free_numbers else self.taken)
-        self.loop.soon(self._dispatch)
+        self.loop.soon(self.dispatch)
 
 
 class Run:
@@ -395,7 +390,8 @@ class Run:
 
     def _wait_again(self) -> None:
         self.state = WAITING
-        self._runner.queue(self, first=True)
+        self._runner.line.appendleft(self)
+        self._runner.wake()
 
     def _conclude(self, result: Result) -> None:
         self.state = CONCLUDING

@@ -93,13 +93,13 @@ class Supervisor:
             child.ending = True
             self.killer.end(child.tree, child.grace if grace is None else grace, lambda: self._gone(child))
 
-    def drain(self, grace: float = GRACE) -> None:
+    def drain(self) -> None:
         """Never return with a child alive: the last resort on the way out of an error."""
         while self.children:
             for child in self.children:
                 if child.on_exit is not ignore:
                     child.on_exit = ignore
-                    self.end(child, grace)
+                    self.end(child, GRACE)
             self.loop.wait()
 
     def _gone(self, child: Child) -> None:

@@ -179,8 +179,8 @@ class Engine:
                 self._order(Order(b"stop", b"%d" % (self._stop_status or 0)))
             elif runner.room and self._has_upcoming():
                 id = self._upcoming.popleft()
-                spec = JobSpec(id.decode(), [id], {}, self._rules)
-                self._runs[id] = runner.start_now(spec, ShellJob(id, self._ended))
+                self._runs[id] = runner.enter(JobSpec(id.decode(), [id], {}, self._rules), ShellJob(id, self._ended))
+                runner.dispatch()
             else:
                 break
         self._flush()

@@ -112,7 +112,7 @@ def _ascends(ids: list[bytes]) -> bool:
 
 
 def _all_have_length(text: bytes, count: int, length: int) -> bool:
-    """For `count` IDs that each end in NUL."""
+    """The text is `count` IDs that each end in NUL, and hold no other. So we need only see where those NULs are."""
     return text[length :: length + 1] == bytes(count)
 
 

@@ -110,7 +110,7 @@ class FileJournal(Journal):
         return map(decode_lines, texts)
 
     def forget(self, ids: Iterator[list[bytes]]) -> None:
-        self._fill_sets()
+        self._fill_sets()  # the IDs that we have taken must be in `_ours` before the file changes
         self._done = IdSet()
         self._has_sets = False
         unwanted = IdSet()

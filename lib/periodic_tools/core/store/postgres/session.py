@@ -160,14 +160,16 @@ class Session:
 
         In session mode each client keeps a backend of its own. Otherwise the side connection gets
         ours, or one of us gets a different one in time. If it gets no answer while we do, then we
-        are not in the pool's queue, which also shows that the backend is ours.
+        are not in the pool's queue, which also shows that the backend is ours. We ask twice in a row,
+        since a pool that hands out two backends in turn would otherwise give each of us the same one.
         """
         theirs = set()
         with SideConnection(self._settings) as side:
             for _ in range(_POOL_ROUNDS):
                 if answer := side.ask(_BACKEND, _POOL_PATIENCE):
                     theirs.add(int(answer))
-                if self.backend in theirs or len(theirs) > 1 or self.query(_BACKEND) != [(self.backend,)]:
+                ours = {self.query(_BACKEND)[0][0] for _ in range(2)}
+                if self.backend in theirs or len(theirs) > 1 or ours != {self.backend}:
                     raise Failure(f"cannot use the database: {_POOLED}")
 
     def _execute(self, cursor_class: type[psycopg.Cursor[Any]], sql: str, values: Values | None) -> Rows:
