@@ -30,3 +30,24 @@ start_proxy() {
 
 # answers QUERY VALUE
 answers() { same "$(sql "$1")" "$2"; }
+
+# block table|standby: until `unblock`, writes hang.
+block() {
+	if [[ $1 == table ]]; then
+		psql -Xqc 'BEGIN' -c 'LOCK TABLE periodic_tools' -c 'SELECT pg_sleep(300)' "$URL" 2>/dev/null 3>&- &
+		eventually answers "SELECT count(*) FROM pg_stat_activity WHERE wait_event = 'PgSleep' AND datname = current_database()" 1
+	else
+		name_standby absent
+	fi
+}
+
+unblock() {
+	name_standby ''
+	sql "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE wait_event = 'PgSleep'" >/dev/null
+}
+
+name_standby() {
+	sql "ALTER SYSTEM SET synchronous_standby_names = '$1'"
+	sql "SELECT pg_reload_conf()" >/dev/null
+	eventually answers "SHOW synchronous_standby_names" "$1"
+}

@@ -97,10 +97,31 @@ states() { json "' '.join(p['state'] for p in d['parts'])" <<<"$output"; }
 	same "$output" "CRITICAL: periodic: 1 failed: d/a.sh; 1 missing: $T/gone"
 	echo false >failing
 	echo 'exit 0' >leaving
-	for arguments in absent '--nonsense conf' '--json conf' failing leaving "--store postgresql:///x?host=$T conf"; do
+	for arguments in absent '--nonsense conf' '--follow conf' failing leaving "--store postgresql:///x?host=$T conf"; do
 		PERIODIC_NAME=x run -3 --separate-stderr periodic --check $arguments
 		same "${#lines[@]} ${output%%:*}" "1 UNKNOWN"
 	done
+}
+
+@test "a part that hangs is an alarm once it has outlived periodic and its timeout, or a whole period" {
+	part d/a.sh "$HOLD"
+	start periodic conf
+	ready
+	quietly 0 periodic --check conf
+	quietly 2 env FAKETIME_DONT_FAKE_MONOTONIC=0 faketime -f +3d periodic --check conf
+	has "$output" "1 overdue"
+	kill -9 "$pid"
+	exits 137
+	quietly 0 periodic --check conf
+	PERIODIC_TIMEOUT=0.01 quietly 2 periodic --check conf
+	has "$output" "1 failed"
+}
+
+@test "a dry run doubts a config's folder whose name says that it is not daily" {
+	part weekly.d/a.sh
+	echo 'PERIODIC_DIRS=(weekly.d)' >conf
+	refuses 0 "weekly.d would run daily; write weekly.d:week" periodic -n conf
+	quietly 0 periodic conf
 }
 
 @test "another user sees the states and the history, but no output" {

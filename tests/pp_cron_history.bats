@@ -11,7 +11,7 @@ load pp_cron
 	run -3 --separate-stderr pp_cron --run j --wait
 	same "$output|$stderr" $'out 1\nno route|err'
 	quietly 2 pp_cron --check --json
-	same "$(json 'd["message"]' <<<"$output")" "1 failed: j"
+	same "$(json 'd["state"]' <<<"$output")" CRITICAL
 	quietly 2 pp_cron --check
 	same "$output" "CRITICAL: pp_cron: 1 failed: j"
 	has "$(pp_cron --status)" $'@yearly   echo out $PP_ATTEMPT;'
@@ -78,7 +78,7 @@ load pp_cron
 	eventually test -s mail.body -a -s hook
 	has "$(words mail.args)" "FAIL $(uname -n) pp_cron: j (missed"
 	quietly 2 pp_cron --check --json
-	same "$(json 'd["message"]' <<<"$output")" "1 failed: j"
+	same "$(json 'd["state"]' <<<"$output")" CRITICAL
 	quietly 2 pp_cron --check
 	stop_daemon
 	for when in 03:04 03:04:30; do
@@ -140,8 +140,44 @@ load pp_cron
 	logged 'pp_cron died while it ran'
 	history_is unfinished
 	quietly 2 pp_cron --check --json
-	same "$(json 'd["message"]' <<<"$output")" "1 failed: j"
+	same "$(json 'd["state"]' <<<"$output")" CRITICAL
 	quietly 2 pp_cron --check
+}
+
+@test "a job that outlives its daemon is told of once, with its pid, and its hook runs" {
+	table "on_failure='echo \$PP_STATUS >>hooked'" "@yearly $HOLD"
+	daemon --state state tab
+	pp_cron --run j
+	ready
+	eventually history_is running --state state
+	kill -9 "$pid"
+	exits 137
+	quietly 2 pp_cron --check --state state
+	daemon --state state tab
+	logged "pp_cron died while it ran; it goes on as pid $(cat ready)"
+	eventually test -s hooked
+	stop_daemon
+	daemon --state state tab
+	history_is unfinished
+	stop_daemon
+	same "$(cat hooked)" 1
+}
+
+@test "--state chooses among daemons, and never reaches another" {
+	table '' '@yearly touch ran'
+	daemon --state one tab
+	refuses 1 "no pp_cron is running with --state other" pp_cron --state other --run j
+	refuses 1 "no pp_cron is running with that --store" pp_cron --store postgresql://127.0.0.1:1/ --run j
+	[ ! -e ran ]
+	daemon --state other tab
+	quietly 0 pp_cron --state other --run j --wait
+	history_is ok --state other
+	history_is "" --state one
+	echo nonsense >>tab
+	logged "last good version"
+	has "$(pp_cron --state other --status)" "A changed file was refused"
+	stop_daemon
+	has "$(pp_cron --state other --status)" "No running pp_cron was found"
 }
 
 @test "--logs --follow shows a running job, and --stop ends it" {

@@ -14,14 +14,6 @@ teardown() {
 	common_teardown
 }
 
-# Until `unblock`, every use of the table hangs.
-block() {
-	psql -Xqc 'BEGIN' -c 'LOCK TABLE periodic_tools' -c 'SELECT pg_sleep(300)' "$URL" 2>/dev/null 3>&- &
-	eventually answers "SELECT count(*) FROM pg_stat_activity WHERE wait_event = 'PgSleep' AND datname = current_database()" 1
-}
-
-unblock() { sql "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE wait_event = 'PgSleep' AND datname = current_database()" >/dev/null; }
-
 @test "an every_host job is not repeated by a restart" {
 	table "every_host=true catch_up=true" "0 12 * * * echo \$PP_SCHEDULED_AT >>ran"
 	daemon_until "2024-03-01 12:00" --store "$URL" --state state tab
@@ -84,7 +76,7 @@ runs_again_after_restart() {
 	script job "echo \$PP_SCHEDULED_AT >>ran; $HOLD"
 	table catch_up=true "0 0 12 1 3 * 2024 ./job" # it has no later time
 	pp_every --store "$URL" due day table
-	block
+	block table
 	daemon_until "2024-03-01 12:00" --store "$URL" tab
 	unblock
 	ready
@@ -130,7 +122,7 @@ runs_again_after_restart() {
 	daemon --store "$URL" tab
 	ready
 	eventually history_is running --store "$URL"
-	block
+	block table
 	ended=$(milliseconds)
 	touch go
 	eventually test -s hooked

@@ -148,6 +148,10 @@ prints() { quietly 0 "${@:2}" && same "$output" "$1"; }
 	printf 'id,Amount (EUR),No.,a/b,2027\n1,2,3,4,5\n' >sheet.csv
 	prints '2 3 4 5 2' pp_sched -a sheet.csv --csv --header echo '{amount (eur)}' '{No.}' '{a/b}' '{2027}' '{2}'
 	refuses 1 "no column for {Amount (EURO)}" pp_sched -a sheet.csv --csv --header echo '{Amount (EURO)}'
+	printf '\xef\xbb\xbfid;name\r\n1;a\r\n' >one.csv
+	printf '\xef\xbb\xbfid;name\r\n2;b\r\n' >other.csv
+	same "$(cat one.csv other.csv | pp_sched -k --csv --header echo '{id}' | xargs)" "1 2"
+	same "$(printf 'name\nname\n' | pp_sched --csv --header echo)" name
 	refuses 1 "{id} needs --header" pp_sched -a sheet.csv --csv echo '{id}'
 	refuses 1 "add --csv" pp_sched -a sheet.csv --header echo '{id}'
 	run -123 --separate-stderr pp_sched --csv --header echo '{amount}' <<<$'amount\n12,50'
@@ -160,4 +164,20 @@ prints() { quietly 0 "${@:2}" && same "$output" "$1"; }
 	prints $'1\n2' "${send[@]}" <<<$'id;name\n1;Lee, Ann\n2;'
 	prints '' "${send[@]}" <<<$'id,name\n1,"Lee, Ann"\n2,'
 	prints 3 "${send[@]}" <<<$'"id","name",""\n"1","Lee, Ann",""\n"2","",""\n3,x,'
+}
+
+@test "a batch with one bad ID gives each good one's output once, and says how to find the bad one" {
+	touch a b c
+	run -123 --separate-stderr pp_sched --batch 4 --retries 1 --retry-delay 0.01 md5sum ::: a b absent c
+	same "${#lines[@]}" 3
+	lacks "$stderr" --retries
+	run -123 --separate-stderr pp_sched --batch 4 md5sum ::: a b absent c
+	has "$stderr" "with --retries 1, only the bad IDs of a command fail"
+}
+
+@test "what a job's background process prints after we have gone still reaches a file" {
+	pp_sched -c "($HOLD; echo late) & echo early" ::: x >out 3>&-
+	touch go
+	eventually has_lines 2 out
+	same "$(words out)" "early late"
 }

@@ -4,7 +4,7 @@
 # Most tests wait rather than compute, so bats and pytest run side by side, each with JOBS tests at a time.
 # Each suite's output is shown whole when all have ended, and then one summary line for each.
 set -u
-jobs=${JOBS:-$(($(nproc) * 2))}
+jobs=${JOBS:-$(($(nproc) * 3))}
 logs=$(mktemp -d)
 trap 'rm -rf "$logs"' EXIT
 
@@ -15,10 +15,10 @@ suite() {
 }
 
 # Not `bats --jobs`: GNU parallel would leave ALRM ignored in every test.
-# The largest files go first, so that none is left to run alone at the end.
+# The slowest files go first, so that none is left to run alone at the end: those with a database, and then by size.
 mkdir "$logs/tests"
 # shellcheck disable=SC2016
-suite bats xargs -a <(ls -S tests/*.bats) -n 1 -P "$jobs" \
+suite bats xargs -a <({ grep -l '^load database' tests/*.bats && ls -S tests/*.bats; } | awk '!seen[$0]++') -n 1 -P "$jobs" \
 	sh -c 'bats --tap --print-output-on-failure "$1" >"$0/$1" 2>&1' "$logs" &
 
 suite pytest SCALE=0.01 pytest -q -n "$jobs" --dist worksteal tests/unit tests/contract tests/torture

@@ -215,11 +215,12 @@ def check_output(case, process, calls, halted):
     every_attempt = [name for call in calls for name in call]
     printed = process.stdout.decode().splitlines()
     once_each = [line("out", name) for name in case.names if name in every_attempt]
-    if case.output in ("-k", "--group") and halted and case.batch and case.retries:
+    splits = case.batch and case.retries and case.output != "--raw"
+    if splits and halted:
         assert printed == sorted(set(printed), key=printed.index) and set(printed) <= set(once_each)
     elif case.output == "-k":
         assert printed == once_each
-    elif case.output == "--group":
+    elif case.output == "--group" or splits:
         assert sorted(printed) == sorted(once_each)
     else:
         assert sorted(printed) == sorted(line("out", name) for name in every_attempt)

@@ -14,6 +14,7 @@ from periodic_tools.core.history.entries import RUNNING, History
 from periodic_tools.core.history.listing import newest_runs, runs_of
 from periodic_tools.core.jobs.result import LATER, MISSED, OK, SKIPPED
 from periodic_tools.core.jobs.tail import last_lines
+from periodic_tools.core.store.holders import left_over
 from periodic_tools.cron import catalog
 
 TYPE_CHECKING = False
@@ -98,11 +99,12 @@ class Inquiry:
         )
 
     def _is_running(self, listing: catalog.ListedJob) -> bool:
-        """For a run without a result. It may be another host's, or have outlived its daemon."""
+        """For a run without a result. It may be another host's. One that has outlived its daemon will get none."""
         if self._running and listing.name in self._running:
             return True
         if listing.lock:
-            return self._ask(lambda store: store.holders(listing.lock)) is not None
+            holders = self._ask(lambda store: store.holders(listing.lock))
+            return holders is not None and not left_over(holders)
         return self._running is None or listing.overlaps
 
     def _job_status(self, listing: catalog.ListedJob, history: History, paused: bool) -> dict[str, object]:

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from periodic_tools.cron.job import Job
     from periodic_tools.cron.log import DaemonLog
 
+KEPT_OUTPUT = 64 << 10  # of a run's end, for --logs and for its hook
 LOG_FILE_PATIENCE = 3
 _LONGEST_LINE = 1 << 16
 _QUIET_RUN = 512 << 10  # a run that writes less is not held back for the sake of noisy ones

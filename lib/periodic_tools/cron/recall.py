@@ -5,7 +5,8 @@ claims of dead runs, but change nothing in the daemon. `_apply` takes their answ
 passes over a job that a reload has changed meanwhile. One read is under way at a time. Jobs do not
 wait for it.
 
-A run is judged dead if its entry says "running", it began before we did, and its lock is free.
+A run is judged dead if its entry says "running", and its lock is free or is held by the job alone.
+A job without a lock must have begun before we did.
 Only a daemon that can see that lock may judge. Any host may do so for a job whose lock is in the
 database. For a job with a lock on one host, only that host may. A shared job with allow_overlap
 has no lock, so no one judges it. The history is read again after the lock, since a run writes
@@ -21,6 +22,7 @@ from periodic_tools.core.history.entries import HOST, RUNNING, History, as_dead
 from periodic_tools.core.jobs.result import OK
 from periodic_tools.core.jobs.tail import Tail
 from periodic_tools.core.names import is_run_id, new_run_id
+from periodic_tools.core.store.holders import left_over
 from periodic_tools.core.store.progress import CUT_SHORT, Claim
 from periodic_tools.cron import catalog
 from periodic_tools.cron.planner import zone_name
@@ -158,17 +160,26 @@ class Recall:
         success = history.last(OK)
         past.last_success = success.start + success.duration if success else None
         last = history.last_run()
-        if not (last and last.outcome == RUNNING and last.start < self._began - 1):
-            return
+        if last and last.outcome == RUNNING:
+            self._judge_unfinished(archive, past, last)
+
+    def _judge_unfinished(self, archive: Store, past: _Past, last: Entry) -> None:
         desk = self._books.desk_of(past.job)
         locks = self._books.lock_names(past.job)
         store = archive if desk.shared else self._books.own_store
         is_ours_to_judge = bool(locks) if desk.shared else last.host == HOST or not self._books.archive.shared
-        if is_ours_to_judge and not (locks and store.holders(locks[0]) is not None):
-            latest = History(archive.notes([f"{catalog.HISTORY}/{past.job.name}"])[0]).last_run()
-            if latest and latest.id == last.id and latest.outcome == RUNNING:  # it has not ended just now
-                past.died = as_dead(last, "pp_cron")
-                self._owe_again(store, past, last)
+        if not is_ours_to_judge or not (locks or last.start < self._began - 1):
+            return
+        holders = store.holders(locks[0]) if locks else None
+        orphan = left_over(holders)
+        if holders is not None and not orphan:
+            return
+        latest = History(archive.notes([f"{catalog.HISTORY}/{past.job.name}"])[0]).last_run()
+        if latest and latest.id == last.id and latest.outcome == RUNNING:  # it has not ended just now
+            past.died = as_dead(last, "pp_cron")
+            if orphan:
+                past.died.reason += f"; it goes on as pid {orphan.pid}, with no timeout"
+            self._owe_again(store, past, last)
 
     def _owe_again(self, store: Store, past: _Past, died: Entry) -> None:
         """A catch_up run that was cut short is made up for, and its daemon could not say so."""
@@ -206,7 +217,7 @@ class Recall:
             self._site.count(job, past.died)
             self._books.add_history(job, past.died)
             self._books.keep_output(job, b"[its output was lost with pp_cron]\n", [catalog.OUTPUT, catalog.FAILURE])
-            self._site.alert(job, past.died, new_run_id(), Tail(1))
+            self._site.tell(job, past.died, new_run_id(), Tail(1), past.died.scheduled or past.died.start)
         desk = self._books.desk_of(job)
         if is_new and (desk.shared or self._books.state_folder):  # a store in memory knows nothing of earlier runs
             self._planner.resume(job, past.progress, past.listed, past.last_next)

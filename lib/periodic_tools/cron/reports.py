@@ -1,7 +1,7 @@
 """pp_cron as a client: --status, --check, --history, --logs, and the commands for a running daemon.
 
-With --state or --store we read that store ourselves. Otherwise we ask the daemon; if there is
-none, PERIODIC_STORE may still answer.
+With --state or --store we read that store ourselves, or ask the daemon that has it. Otherwise we ask
+the only daemon; if there is none, PERIODIC_STORE may still answer.
 """
 
 from __future__ import annotations
@@ -23,13 +23,7 @@ if TYPE_CHECKING:
 def report(mode: str, options: Arguments) -> int:
     request = _request(mode, options)
     needs_daemon = mode in ("--run", "--stop") or options["--follow"]
-    path = options["--socket"]
-    if path is None and (needs_daemon or not (options["--state"] or options["--store"])):
-        from periodic_tools.cron.client import find_daemon
-
-        path = find_daemon()
-    elif path is None and mode == "--check" and options["--state"]:
-        path = _daemon_with_state(options["--state"])
+    path = options["--socket"] or _choose_daemon(mode, options, needs_daemon)
     if path is None and not needs_daemon and (store := _open_store(options)):
         try:
             answer = _ask_store(store, request, options["--state"])
@@ -41,15 +35,30 @@ def report(mode: str, options: Arguments) -> int:
         from periodic_tools.cron.client import ask_daemon
 
         answer = ask_daemon(path, request)
-    return _show(mode, answer, request, options["--json"])
+    status = _show(mode, answer, request, options["--json"])
+    if mode == "--status" and path is None and options["--state"] and not options["--json"]:
+        cli.emit("\nNo running pp_cron was found. This is what the last one left.\n")
+    return status
 
 
-def _daemon_with_state(state: str) -> str | None:
-    """It knows what its folder does not, such as that a changed file was refused."""
-    from periodic_tools.cron.client import running_daemons
+def _choose_daemon(mode: str, options: Arguments, needs_daemon: bool) -> str | None:
+    """Its socket. A daemon knows what its --state does not, such as that a changed file was refused."""
+    state = options["--state"]
+    url = options["--store"]
+    if (state or url) and not (needs_daemon or (state and mode in ("--status", "--check"))):
+        return None
+    from periodic_tools.cron.client import find_daemon, running_daemons
 
-    folder = os.path.realpath(state)
-    return next((each.socket_path for each in running_daemons() if each.is_serving and each.state == folder), None)
+    if not (state or url):
+        return find_daemon()
+    for daemon in running_daemons():
+        is_meant = daemon.state == os.path.realpath(state) if state else daemon.store == url
+        if is_meant and (daemon.is_serving or needs_daemon):
+            return daemon.socket_path
+    if needs_daemon:
+        place = f"--state {state}" if state else "that --store"
+        raise Failure(f"no pp_cron is running with {place}; if it has a --socket, give that")
+    return None
 
 
 def _request(mode: str, options: Arguments) -> dict[str, Any]:

@@ -39,7 +39,7 @@ from periodic_tools.core.system.signals import GRACE_AFTER_LOSS
 from periodic_tools.cron import catalog
 from periodic_tools.cron.desk import Request
 from periodic_tools.cron.followers import Followers
-from periodic_tools.cron.output import ToLog, ToLogFile
+from periodic_tools.cron.output import KEPT_OUTPUT, ToLog, ToLogFile
 from periodic_tools.cron.planner import await_moment
 from periodic_tools.cron.specs import account_of
 
@@ -54,7 +54,6 @@ if TYPE_CHECKING:
     from periodic_tools.cron.planner import Occasion, Planner
     from periodic_tools.cron.site import Site
 
-_KEPT_OUTPUT = 64 << 10
 _MAILED_HALF = 256 << 10
 _TAIL_LINES = 20
 
@@ -64,7 +63,7 @@ class CronRun(Owner):
         """`active` has the runs that hold their jobs, and it joins them while it does."""
         self.job = job
         self.scheduled = occasion.scheduled
-        self.tail = Tail(_MAILED_HALF, _MAILED_HALF) if job.alerts.wants_body else Tail(_KEPT_OUTPUT)
+        self.tail = Tail(_MAILED_HALF, _MAILED_HALF) if job.alerts.wants_body else Tail(KEPT_OUTPUT)
         self.followers = Followers()
         self._site = site
         self._planner = planner
@@ -238,7 +237,7 @@ class CronRun(Owner):
         return entry
 
     def _keep_output(self, result: Result) -> None:
-        tail = self.tail.end(_KEPT_OUTPUT)
+        tail = self.tail.end(KEPT_OUTPUT)
         kinds = [catalog.OUTPUT] if tail or self._tally.has_output else []
         kinds += [catalog.FAILURE] if result.alarming else []
         if result.attempts and kinds:
@@ -260,8 +259,7 @@ class CronRun(Owner):
             return
         self._log_result(result)
         if result.outcome == OK or result.alarming:
-            self._run_hook(result)
-            self._site.alert(self.job, self._entry, self._id, self.tail)
+            self._site.tell(self.job, self._entry, self._id, self.tail, self.scheduled)
 
     def _log_result(self, result: Result) -> None:
         log = self._site.log
@@ -295,21 +293,6 @@ class CronRun(Owner):
             duration=round(result.duration, 3) if result.attempts else None,
             attempts=result.attempts,
         )
-
-    def _run_hook(self, result: Result) -> None:
-        site = self._site
-        job = self.job
-        key = "on_failure" if result.alarming else "on_success"
-        if not getattr(job, key):
-            return
-        try:
-            spec = site.specs.hook(job, key, self._occasion.scheduled, result.alarm_status)
-        except Failure as failure:
-            site.log.say("error", "alert_failed", f"{key} failed: {failure}", job.name)
-        else:
-            site.courier.hook(
-                job.name, spec, self.tail.end(_KEPT_OUTPUT), [ToLog(site.loop, site.log, job.name, self._id)]
-            )
 
     def _new_entry(self) -> Entry:
         entry = Entry(RUNNING, time.time(), None if self._occasion.by_hand else self.scheduled, self._id)

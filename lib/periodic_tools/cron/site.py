@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 
+from periodic_tools.core.errors import Failure
 from periodic_tools.core.history.entries import Totals
 from periodic_tools.core.jobs.capture import Pipes
 from periodic_tools.core.jobs.outlet import Outlet
@@ -11,7 +12,7 @@ from periodic_tools.core.jobs.result import OK
 from periodic_tools.core.jobs.runner import Runner
 from periodic_tools.core.system.supervisor import Supervisor
 from periodic_tools.cron import catalog
-from periodic_tools.cron.output import LOG_FILE_PATIENCE
+from periodic_tools.cron.output import KEPT_OUTPUT, LOG_FILE_PATIENCE, ToLog
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -76,8 +77,20 @@ class Site:
             tally.last_success = entry.start + entry.duration
         self.any_failed |= entry.alarming
 
-    def alert(self, job: Job, entry: Entry, run_id: str, output: Tail) -> None:
-        """For a success or a failure, and not for a skip or a "later"."""
+    def tell(self, job: Job, entry: Entry, run_id: str, output: Tail, scheduled: float) -> None:
+        """Start the hook and the alerts. It is for a success or a failure, and not for a skip or a "later"."""
+        key = "on_failure" if entry.alarming else "on_success"
+        if getattr(job, key):
+            try:
+                spec = self.specs.hook(job, key, scheduled, entry.alarm_status)
+            except Failure as failure:
+                self._complain(job.name, f"{key} failed: {failure}")
+            else:
+                destination = ToLog(self.loop, self.log, job.name, run_id)
+                self.courier.hook(job.name, spec, output.end(KEPT_OUTPUT), [destination])
+        self._alert(job, entry, run_id, output)
+
+    def _alert(self, job: Job, entry: Entry, run_id: str, output: Tail) -> None:
         settings = job.alerts
         if not (settings.ping or settings.channels):
             return

@@ -25,18 +25,19 @@ class Folder:
             hint = "; for a schedule, put quotes around the whole entry" if suffix.isdecimal() else ""
             raise Failure(f"{entry}: {failure}{hint}") from None
         self.frequency_name = self.frequency.name
-        if is_operand and not suffix:
-            self._refuse_misleading_name()
+        self.doubt = "" if suffix else self._doubt_about_name()
+        if is_operand and self.doubt:
+            raise Failure(self.doubt)
 
     def is_called(self, name: str) -> bool:
         return name == self.entry or os.path.normpath(name) in (os.path.normpath(self.written), self.path)
 
-    def _refuse_misleading_name(self) -> None:
+    def _doubt_about_name(self) -> str:
         words = "".join(c if c.isalpha() else " " for c in os.path.basename(self.path)).split()
         named = next(filter(None, map(frequency_named, words)), "day")
-        if named != "day":
-            entry = self.entry
-            raise Failure(f"{entry} would run daily; write {entry}:{named}, or {entry}:day if you mean that")
+        if named == "day":
+            return ""
+        return f"{self.entry} would run daily; write {self.entry}:{named}, or {self.entry}:day if you mean that"
 
 
 def _split(entry: str, base: str) -> tuple[str, str]:

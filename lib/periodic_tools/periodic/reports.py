@@ -62,6 +62,9 @@ def _list_files(kind: str, plan: Plan, as_json: bool) -> None:
     due = [part for part in plan.parts if not part.skip]
     for folder in inventory.missing:
         warn(f"skip {folder.path}: the folder is missing")
+    for folder in plan.settings.folders:
+        if folder.doubt and kind == "--dry-run":
+            warn(folder.doubt)
     if kind == "--list":
         emit("".join(f"{file.as_written}\n" for file in inventory.files))
     elif kind == "--test":

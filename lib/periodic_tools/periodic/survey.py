@@ -5,6 +5,7 @@ from __future__ import annotations
 from periodic_tools.core.errors import Failure
 from periodic_tools.core.history.entries import MARKED, RUNNING, STRIP_LENGTH, History, as_dead
 from periodic_tools.core.jobs.result import FAILED, LATER, MISSED, OK, SKIPPED
+from periodic_tools.core.store.holders import left_over
 from periodic_tools.periodic.parts import NOT_EXECUTABLE
 from periodic_tools.periodic.settings import STOPS_FOLDER, STOPS_NOTHING
 
@@ -60,7 +61,7 @@ class PartStanding:
         if part.skip == NOT_EXECUTABLE:
             return DISABLED
         if self.last and self.last.outcome == RUNNING:
-            return RUNNING
+            return OVERDUE if self.last.start < plan.periods(part.folder).previous_start else RUNNING
         was_put_off = bool(self.last and self.last.outcome == LATER)
         if was_put_off:  # "later" does not mend a failure
             before = next((run for run in history.newest_first() if run.outcome not in (LATER, SKIPPED, MISSED)), None)
@@ -76,13 +77,17 @@ class PartStanding:
 
 
 def is_running(part: Part, plan: Plan) -> bool:
-    """A lock that this user may not look at counts as held."""
+    """A lock that this user may not look at counts as held. A part that outlives periodic and its timeout fails."""
     try:
-        return plan.store.holders(plan.names.part_lock(part)) is not None
+        holders = plan.store.holders(plan.names.part_lock(part))
     except Failure as failure:
         if isinstance(failure.__cause__, PermissionError):
             return True
         raise
+    if orphan := left_over(holders):
+        timeout = plan.settings.rules_for(part.name, part.path).timeout
+        return not timeout or orphan.age <= timeout
+    return holders is not None
 
 
 def survey(plan: Plan, parts: list[Part]) -> list[PartStanding]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import os
+from codecs import BOM_UTF8
 
 from periodic_tools.core.calendar.duration import parse_duration
 from periodic_tools.core.errors import Failure
@@ -149,6 +150,8 @@ class TableInput(Input):
         self._awaits_header = settings.header
         self._needed = _highest_position(settings)
         self._header_width = 0  # of a CSV table
+        self._line = b""  # the first of the current row
+        self._header_line = b""  # it comes again where files were joined with cat(1)
         self._lines_read = 0
         self._row_line = 0  # where the current row began
         self._open_row = b""  # the lines so far of a CSV row with a line break in a field
@@ -190,8 +193,9 @@ class TableInput(Input):
             self._lines_read += 1
             if not self._open_row:
                 self._row_line = self._lines_read
-                if not line.strip():
+                if not line.strip() or line.removeprefix(BOM_UTF8) == self._header_line:
                     continue
+                self._line = line
             if isinstance(self._columns, Csv):
                 yield from self._csv_row(line, self._columns)
             else:
@@ -221,6 +225,8 @@ class TableInput(Input):
 
     def _read_header(self, names: list[bytes]) -> None:
         self._awaits_header = False
+        if len(names) > 1:  # a lone name may well be a value too
+            self._header_line = self._line
         self._settings.name_columns(names)
         last_named = max((number for number, name in enumerate(names, 1) if name.strip()), default=0)
         self._needed = max(_highest_position(self._settings), last_named)

@@ -177,7 +177,9 @@ class BatchSession:
         elif tally.skipped and os.isatty(2):
             workshop.console.warn(f"skipped {tally.skipped} that {settings.journal} has as done")
         if tally.failed and not workshop.console.stdout.failure:  # that has failed them all, and has been told
-            workshop.warn(tally.summary(self._input.cut_short))
+            blames_good_ids = tally.failed_together and not settings.rules.retries
+            hint = "; with --retries 1, only the bad IDs of a command fail" if blames_good_ids else ""
+            workshop.warn(tally.summary(self._input.cut_short) + hint)
 
     def _finished(self, status: int) -> None:
         """A callback never turns a failure into a success, and after Ctrl-C we still die of it."""

@@ -122,7 +122,8 @@ class BatchSettings:
         self.tag: bool = options["--tag"]
         self.raw: bool = options["--raw"]
         self.keep_order: bool = options["--keep-order"]
-        self.group: bool = options["--group"] or self.keep_order
+        splits_batches = bool(self.batch and self.rules.retries)  # the good IDs' output must not come twice
+        self.group: bool = options["--group"] or self.keep_order or splits_batches
         self.verbose: bool = options["--verbose"]
         self.report: str | None = options["--report"]
         self.results: str | None = options["--results"]

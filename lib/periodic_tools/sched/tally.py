@@ -54,6 +54,7 @@ class BatchTally:
     def __init__(self, report: Printer | None = None, lists: IdLists | None = None) -> None:
         self.counts = dict.fromkeys(OUTCOMES, 0)
         self.skipped = 0  # of the OK ones: the journal had them
+        self.failed_together = False  # some command failed with several IDs
         self._report = report
         self._lists = lists
         self._failures: list[str] = []
@@ -71,6 +72,7 @@ class BatchTally:
             return
         self.counts[result.outcome] += len(ids)
         if result.outcome in (FAILED, EXPIRED):
+            self.failed_together |= len(ids) > 1
             cause = "timed out" if result.outcome == EXPIRED else f"status {result.status}"
             for id in ids[: _NAMED_FAILURES - len(self._failures)]:
                 self._failures.append(f"{os.fsdecode(id[:100])} ({cause})")

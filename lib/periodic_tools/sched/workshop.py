@@ -6,9 +6,10 @@ The first reason to stop sets the exit status. core/jobs/workshop.py says how lo
 from __future__ import annotations
 
 import os
+import stat
 
 from periodic_tools.core.errors import Failure
-from periodic_tools.core.jobs.capture import Pipes
+from periodic_tools.core.jobs.capture import STDERR, STDOUT, Pipes
 from periodic_tools.core.jobs.console import BROKEN_PIPE
 from periodic_tools.core.jobs.workshop import Workshop
 from periodic_tools.core.shortcuts import signal
@@ -31,7 +32,7 @@ class BatchWorkshop(Workshop):
     def __init__(self, environment: Environment, raw: bool) -> None:
         super().__init__(Loop())
         self.environment = environment  # for jobs and callbacks
-        self.pipes = Pipes(self.loop)
+        self.pipes = Pipes(self.loop, {stream: stream for stream in (STDOUT, STDERR) if _has_no_reader(stream)})
         self.status = 0
         self.stopped = False
         self._raw = raw
@@ -112,3 +113,8 @@ class BatchWorkshop(Workshop):
 
     def _cannot_print(self, failure: Failure) -> None:
         self.fail(failure)
+
+
+def _has_no_reader(fd: int) -> bool:
+    """A job's daemon may go on writing to a file or a terminal. A pipe's reader would have to wait for it."""
+    return stat.S_ISREG(os.fstat(fd).st_mode) or os.isatty(fd)

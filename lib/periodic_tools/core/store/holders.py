@@ -24,5 +24,10 @@ class Holder:
         return f"pid {self.pid}{place} ({command}) for {format_duration(self.age)}{origin}"
 
 
+def left_over(holders: list[Holder] | None) -> Holder | None:
+    """The job that has the lock, if the command that started it has died."""
+    return holders[0] if holders and holders[0].leftover else None
+
+
 def describe(holders: list[Holder] | None) -> str:
     return "; ".join(map(str, holders or [])) or "a process that cannot be seen from here"
