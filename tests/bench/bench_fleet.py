@@ -26,7 +26,7 @@ def hosts(count, url, work):
 
 def measure(url):
     quick = f"-j4 -a {ids(3000)} /bin/true"
-    compare("8 hosts share 3,000 x /bin/true", hosts(8, url, quick), "one host", hosts(1, url, quick), 1.5, rounds=3)
+    compare("8 hosts share 3,000 x /bin/true", hosts(8, url, quick), "one host", hosts(1, url, quick), 1.5, rounds=7)
     slow = f"-j2 -a {ids(400)} -c 'sleep 0.1'"
     compare("4 hosts share 400 jobs of 0.1 s", hosts(4, url, slow), "one host", hosts(1, url, slow), 1 / 3.5, rounds=1)
 

@@ -37,9 +37,11 @@ def run():
         "pp_sched --raw " + loud.replace("-j4", "-j4 -c"),
     )
     large = ["pp_sched", "-j4", "-a", ids(200_000), "/bin/true"]
+    small = medians([ours], 3)  # before and after, since the machine's speed drifts
     began, peak = time.perf_counter(), peak_mib(large)
     took = time.perf_counter() - began
-    row("pp_sched, 200,000 IDs, per job", took / 200_000, "at 2,000", medians([ours], 5)[0] / 2000, 1)
+    small += medians([ours], 3)
+    row("pp_sched, 200,000 IDs, per job", took / 200_000, "at 2,000", sum(small) / 2 / 2000, 1)
     memory_row("pp_sched, 200,000 IDs", peak, 20)
     Path("journal").write_text("pp_sched journal v1\n" + Path(ids(1_000_000)).read_text())
     resume = ["pp_sched", "--resume", "journal", "-a", "ids1000000", "false"]

@@ -29,11 +29,15 @@ if TYPE_CHECKING:
 class JobCounts(Totals):
     """What this daemon knows of a job. It is kept by name, so it outlasts a reload."""
 
-    begun = 0  # runs that count for `repeat`
-    active = 0  # runs that hold the job, those that await a retry too
-    running = 0  # attempts
-    last_success: float | None = None
-    has_output = True  # its output note may hold something
+    __slots__ = ("active", "begun", "has_output", "last_success", "running")
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.begun = 0  # runs that count for `repeat`
+        self.active = 0  # runs that hold the job, those that await a retry too
+        self.running = 0  # attempts
+        self.last_success: float | None = None
+        self.has_output = True  # its output note may hold something
 
 
 class Site:

@@ -42,6 +42,7 @@ RUNNING = "running"
 MARKED = "marked"  # as done, by hand
 HOST = os.uname().nodename
 BUCKETS = (0.1, 0.5, 1, 5, 10, 30, 60, 120, 300)  # upper bounds of durations
+_EMPTY_BUCKETS = (0,) * (len(BUCKETS) + 1)
 LARGEST_NOTE = 4096
 
 _KINDS = {
@@ -138,14 +139,17 @@ def parse_entry(line: str) -> Entry | None:
 
 
 class Totals:
-    """Counts over all of a job's runs. Defaults are class attributes: most of a large crontab's jobs have none."""
+    """Counts over all of a job's runs."""
 
-    successes = 0
-    failures = 0
-    skipped = 0
-    timeouts = 0
-    seconds = 0.0
-    buckets: tuple[int, ...] = (0,) * (len(BUCKETS) + 1)
+    __slots__ = ("buckets", "failures", "seconds", "skipped", "successes", "timeouts")
+
+    def __init__(self) -> None:
+        self.successes = 0
+        self.failures = 0
+        self.skipped = 0
+        self.timeouts = 0
+        self.seconds = 0.0
+        self.buckets = _EMPTY_BUCKETS
 
     def count_outcomes(self, kinds: str) -> None:
         self.successes += kinds.count("+")
