@@ -70,9 +70,11 @@ class _EveryCall:
             raise Failure("the marker's name is empty")
 
     def _read_options(self, argv: list[str]) -> list[str]:
+        from periodic_tools.core.usage import parse
+
         _catch_slips(argv)
         asks_for_help = len(argv) == 2 and argv[0] in _ACTIONS and argv[1] in ("-h", "--help")
-        options = cli.parse(USAGE, argv[1:] if asks_for_help else argv, options_first=True)
+        options = parse(USAGE, argv[1:] if asks_for_help else argv, options_first=True)
         self.force = options["--force"]
         self.as_json = options["--json"]
         self.ok_status = options["--ok-status"]

@@ -96,7 +96,9 @@ def main(argv: list[str]) -> int:
     call = _LockCall()
     if len(argv) >= 2 and not argv[0].startswith("-"):  # no options: docopt would double our time
         return _run(call, None, argv[0], argv[1:])
-    options = cli.parse(USAGE, argv, options_first=True, hints=_HINTS)
+    from periodic_tools.core.usage import parse
+
+    options = parse(USAGE, argv, options_first=True, hints=_HINTS)
     if options["--status"]:
         return _report(options["--store"], options["LOCKFILE"], options["--json"])
     call.read(options)

@@ -12,8 +12,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from periodic_tools.core.cli import parse
 from periodic_tools.core.errors import Failure
+from periodic_tools.core.usage import parse
 from periodic_tools.sched import habits
 from periodic_tools.sched.columns import Combined, Csv, Separated, guess_delimiter
 from periodic_tools.sched.control import parse_command

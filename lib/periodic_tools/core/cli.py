@@ -1,4 +1,4 @@
-"""What every command does first and last: read its command line, print, exit."""
+"""What every command does first and last: check its options' values, print, exit."""
 
 from __future__ import annotations
 
@@ -6,7 +6,6 @@ import gc
 import os
 import sys
 
-from periodic_tools import __version__
 from periodic_tools.core import errors
 from periodic_tools.core.errors import Failure
 
@@ -15,12 +14,7 @@ if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any, NoReturn
 
-    from docopt import Option
-
     Arguments = dict[str, Any]
-
-# docopt takes quadratic time, and a wrapper's own words all come first.
-_PARSED_WORDS = 200
 
 # Every launcher imports this first. Imports make no garbage, and by default they would set off a search for it.
 gc.set_threshold(10_000)
@@ -80,101 +74,6 @@ def emit_json(value: object) -> None:
     import json
 
     emit(json.dumps(value) + "\n")
-
-
-def parse(usage: str, argv: list[str], options_first: bool = False, hints: dict[str, str] | None = None) -> Arguments:
-    """Match argv to a docopt text. With options_first, the command's arguments are `ARG`.
-
-    `hints` says, for options that other tools have, what to write here instead.
-    """
-    import warnings
-
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # docopt 0.6.2 warns when it is compiled on Python 3.12+
-        import docopt
-
-    head = argv[:_PARSED_WORDS] if options_first else argv
-    options = docopt.parse_defaults(usage)
-    takes_value = {name: bool(each.argcount) for each in options for name in (each.short, each.long) if name}
-    given = _check_options(head, takes_value, options_first, hints or {})
-    _answer_help(usage, given)
-    arguments: Arguments = {each.long or each.short or "": each.value for each in options}
-    try:
-        narrowed = _narrow(docopt.printable_usage(usage), options, given)
-        arguments |= docopt.docopt(narrowed, head, help=False, options_first=options_first)
-    except docopt.DocoptExit as refusal:
-        reason, _, forms = str(refusal).partition("Usage:")
-        long_names = {each.short: each.long for each in options}
-        reason = reason.strip() or _explain_refusal([long_names.get(name) or name for name in given], forms)
-        raise Failure(f"{reason}; see '{errors.program} --help'") from None
-    if options_first:
-        arguments["ARG"] = arguments["ARG"] + argv[_PARSED_WORDS:]
-    return arguments
-
-
-def _narrow(forms: str, options: list[Option], given: list[str]) -> str:
-    """A usage text without the options that play no part, since docopt compares each option with every other."""
-    lines = [forms, ""]
-    for option in options:
-        names = [name for name in (option.short, option.long) if name]
-        if any(name in given or name in forms for name in names):
-            operand = " VALUE" if option.argcount else ""
-            default = f"[default: {option.value}]" if isinstance(option.value, str) else ""
-            lines.append(f"  {' '.join(names)}{operand}  {default}")
-    return "\n".join(lines)
-
-
-def _check_options(argv: list[str], takes_value: dict[str, bool], first: bool, hints: dict[str, str]) -> list[str]:
-    """The options that are given. docopt alone would take an abbreviation, such as --retry, for another option."""
-    given = []
-    words = iter(argv)
-    for word in words:
-        is_option = word.startswith("-") and word != "-"
-        if word == "--" or (first and not is_option):
-            break
-        if word.startswith("--"):
-            given.append(_known(word.partition("=")[0], takes_value, hints))
-            value_follows = takes_value[given[-1]] and "=" not in word
-        else:
-            letters = word[1:] if is_option else ""
-            value_follows = False
-            for position, letter in enumerate(letters, 1):
-                given.append(_known(f"-{letter}", takes_value, hints))
-                if takes_value[given[-1]]:
-                    value_follows = position == len(letters)
-                    break
-        if value_follows:
-            next(words, None)
-    return given
-
-
-def _known(option: str, known: dict[str, bool], hints: dict[str, str]) -> str:
-    if option in known:
-        return option
-    if option in hints:
-        raise Failure(f"unknown option {option}; {hints[option]}")
-    from difflib import get_close_matches
-
-    close = get_close_matches(option, known, 1, 0.7) if option.startswith("--") else []
-    meant = sorted({*close, *(name for name in known if name.startswith(option))})
-    advice = f"did you mean {' or '.join(meant)}?" if meant else f"see '{errors.program} --help'"
-    raise Failure(f"unknown option {option}; {advice}")
-
-
-def _answer_help(usage: str, given: list[str]) -> None:
-    if "--help" in given or "-h" in given:
-        emit(usage)
-        os._exit(0)
-    if "--version" in given or "-V" in given:
-        emit(f"{errors.program} (periodic-tools) {__version__}\n")
-        os._exit(0)
-
-
-def _explain_refusal(given: list[str], forms: str) -> str:
-    for name in given:
-        if given.count(name) > 1:
-            return f"{name} is given twice"
-    return "missing or misplaced arguments; write " + " or ".join(line.strip() for line in forms.strip().splitlines())
 
 
 def is_given(options: Arguments, name: str) -> bool:

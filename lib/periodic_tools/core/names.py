@@ -1,8 +1,10 @@
-"""Names that we make up for files and records."""
+"""Names of this host, and those that we make up for files and records."""
 
 import os
 
 from periodic_tools.core.shortcuts import blake2b
+
+HOST = os.uname().nodename
 
 
 def digest(text: str | bytes, size: int = 10) -> str:

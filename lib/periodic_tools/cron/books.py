@@ -14,8 +14,8 @@ from collections import deque
 from periodic_tools.core.calendar.schedule import Reboot
 from periodic_tools.core.errors import Failure
 from periodic_tools.core.files import make_folder
-from periodic_tools.core.history.entries import HOST, LARGEST_NOTE, RUNNING, shorten_history
-from periodic_tools.core.names import digest
+from periodic_tools.core.history.entries import LARGEST_NOTE, RUNNING, shorten_history
+from periodic_tools.core.names import HOST, digest
 from periodic_tools.core.store import check_url, open_store
 from periodic_tools.core.store.memory import MemoryStore
 from periodic_tools.core.system.loop import ignore

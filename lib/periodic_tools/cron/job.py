@@ -17,7 +17,7 @@ from periodic_tools.core.calendar.zones import check_tz_variable, find_zone
 from periodic_tools.core.cli import whole_number, yes_or_no
 from periodic_tools.core.errors import Failure, printable
 from periodic_tools.core.jobs.spec import RULE_KEYS, Rules
-from periodic_tools.core.names import digest
+from periodic_tools.core.names import HOST, digest
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -134,7 +134,7 @@ class Job:
         """For what looks random. Hosts that compete for a run must agree on its time; others should differ."""
         if shared and not self.every_host:
             return self.name
-        return f"{os.uname().nodename} {self.name}"
+        return f"{HOST} {self.name}"
 
 
 def file_stem(path: str) -> str:

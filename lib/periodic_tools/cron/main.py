@@ -6,6 +6,7 @@ import os
 
 from periodic_tools.core import cli
 from periodic_tools.core.errors import Failure, warn
+from periodic_tools.core.usage import parse
 from periodic_tools.cron.foreign_flags import translate
 
 TYPE_CHECKING = False
@@ -75,7 +76,7 @@ def main(argv: list[str]) -> int:
 
 
 def _main(argv: list[str]) -> int:
-    options = cli.parse(USAGE, translate(argv), hints={"--resume": "to end a pause, write --unpause NAME"})
+    options = parse(USAGE, translate(argv), hints={"--resume": "to end a pause, write --unpause NAME"})
     paths = [*filter(None, [options["--config"]]), *options["PATH"]]
     mode = _mode(options, paths)
     if mode in _CLIENT_MODES and not (mode == "--run" and paths):

@@ -18,10 +18,10 @@ from __future__ import annotations
 import time
 
 from periodic_tools.core.errors import Failure
-from periodic_tools.core.history.entries import HOST, RUNNING, History, as_dead
+from periodic_tools.core.history.entries import RUNNING, History, as_dead
 from periodic_tools.core.jobs.result import OK
 from periodic_tools.core.jobs.tail import Tail
-from periodic_tools.core.names import is_run_id, new_run_id
+from periodic_tools.core.names import HOST, is_run_id, new_run_id
 from periodic_tools.core.store.holders import left_over
 from periodic_tools.core.store.progress import CUT_SHORT, Claim
 from periodic_tools.cron import catalog

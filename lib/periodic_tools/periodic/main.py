@@ -89,8 +89,7 @@ def _asks_for_check(argv: list[str]) -> bool:
 
 
 def _main(argv: list[str]) -> int:
-    # An hourly tick has no options, and docopt would double its time.
-    options = cli.parse(USAGE, argv) if any(word.startswith("-") for word in argv) else {"SOURCE": argv}
+    options = _read_options(argv)
     kind = _kind_of_report(options)
     now = time.time()
     loop = Loop()
@@ -115,6 +114,14 @@ def _main(argv: list[str]) -> int:
         return report(kind, settings, options, now)
     finally:
         config.close()
+
+
+def _read_options(argv: list[str]) -> cli.Arguments:
+    if not any(word.startswith("-") for word in argv):  # an hourly tick has none, and docopt would double its time
+        return {"SOURCE": argv}
+    from periodic_tools.core.usage import parse
+
+    return parse(USAGE, argv)
 
 
 def _kind_of_report(options: cli.Arguments) -> str | None:

@@ -7,8 +7,9 @@ import time
 
 from periodic_tools.core.cli import emit
 from periodic_tools.core.errors import Failure, attempt, printable, warn
-from periodic_tools.core.history.entries import HOST, RUNNING, History
+from periodic_tools.core.history.entries import RUNNING, History
 from periodic_tools.core.history.listing import runs_of, show_history
+from periodic_tools.core.names import HOST
 from periodic_tools.periodic.log import side_file
 from periodic_tools.periodic.plan import select
 from periodic_tools.periodic.survey import is_running

@@ -10,9 +10,10 @@ from periodic_tools.core.calendar.period import iso_time
 from periodic_tools.core.cli import emit, emit_json
 from periodic_tools.core.errors import printable
 from periodic_tools.core.history.check import report_check
-from periodic_tools.core.history.entries import HOST, RUNNING
+from periodic_tools.core.history.entries import RUNNING
 from periodic_tools.core.jobs.result import FAILED, LATER
 from periodic_tools.core.jobs.tail import last_lines
+from periodic_tools.core.names import HOST
 from periodic_tools.core.terminal import format_table, indent_output, paint, short_time
 from periodic_tools.periodic.parts import BROKEN_LINK, MISNAMED
 from periodic_tools.periodic.survey import ALARMING_STATES, BLOCKED, DISABLED, DONE, OVERDUE, survey

@@ -1,7 +1,5 @@
 """pp_sched: run a job for each ID on standard input, several at a time."""
 
-from periodic_tools.core import cli
-
 USAGE = """Run COMMAND for each ID, such as a file's name, several at a time.
 
 Usage:
@@ -77,9 +75,10 @@ def main(argv: list[str]) -> int:
         from periodic_tools.sched.shell.engine import serve
 
         return serve(argv[1:])
+    from periodic_tools.core.usage import parse
     from periodic_tools.sched import habits
 
-    options = cli.parse(USAGE, habits.check_options(argv, USAGE), options_first=True, hints=habits.HINTS)
+    options = parse(USAGE, habits.check_options(argv, USAGE), options_first=True, hints=habits.HINTS)
     from periodic_tools.sched import session
 
     return session.run(options)

@@ -12,9 +12,8 @@ import os
 import sys
 
 from periodic_tools.core.errors import Failure, printable
-from periodic_tools.core.history.entries import HOST
 from periodic_tools.core.jobs.spec import JobSpec, Rules
-from periodic_tools.core.names import digest
+from periodic_tools.core.names import HOST, digest
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

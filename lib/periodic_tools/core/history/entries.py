@@ -30,6 +30,7 @@ from periodic_tools.core.jobs.result import (
     UNFINISHED,
     Judged,
 )
+from periodic_tools.core.names import HOST
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -40,7 +41,6 @@ if TYPE_CHECKING:
 
 RUNNING = "running"
 MARKED = "marked"  # as done, by hand
-HOST = os.uname().nodename
 BUCKETS = (0.1, 0.5, 1, 5, 10, 30, 60, 120, 300)  # upper bounds of durations
 _EMPTY_BUCKETS = (0,) * (len(BUCKETS) + 1)
 LARGEST_NOTE = 4096

@@ -19,7 +19,7 @@ import threading
 import time
 
 from periodic_tools.core.errors import Failure
-from periodic_tools.core.names import digest
+from periodic_tools.core.names import HOST, digest
 from periodic_tools.core.store.base import Lock, wait_for_slot
 from periodic_tools.core.store.holders import Holder
 from periodic_tools.core.store.postgres.session import LockTimeout, Session
@@ -81,7 +81,7 @@ class AdvisoryLocks:
         if not self._introduced:
             self._session.guard_jobs()
             command = procfs.command_line(procfs.own_pid())[:_LONGEST_COMMAND]
-            self._session.script(_INTRODUCE, [os.fsencode(f"{os.uname().nodename}\0{os.getpid()}\0{command}")])
+            self._session.script(_INTRODUCE, [os.fsencode(f"{HOST}\0{os.getpid()}\0{command}")])
             self._introduced = True
 
     def lock(self, name: str, shared: bool, slots: int, wait: float) -> Lock | None:
