@@ -17,7 +17,8 @@ import pytest
 
 COMMANDS_FROM = os.environ.get("COMMANDS_FROM") or str(Path(sys.executable).parent)
 PATIENCE = 30
-STRANGER = 54321  # a user without an account
+# A user without an account. Each worker has its own, since a limit on processes counts all of a user's.
+STRANGER = 54321 + int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw"))
 # The stranger may still read an interpreter that is in root's home.
 AS_STRANGER = [
     *("setpriv", f"--reuid={STRANGER}", f"--regid={STRANGER}", "--clear-groups"),
