@@ -22,10 +22,16 @@ def test_cron_returns_when_no_task_is_left(tmp_path):
     assert os.listdir("/proc/self/fd") == descriptors
 
 
-@pytest.mark.filterwarnings("ignore::pytest.PytestUnhandledThreadExceptionWarning")
-def test_a_failure_stops_nothing_else():
+def test_a_failure_stops_nothing_else_and_is_reported_before_cron_returns(monkeypatch):
+    def slow_hook(raised):
+        time.sleep(0.02)
+        reported.append(raised.exc_type)
+
+    reported = []
+    monkeypatch.setattr(threading, "excepthook", slow_hook)
     tasks = [Task(lambda: 1 / 0, interval=0.1, count=2), Task("exit 3"), Task(["/nonexistent"]), Task("true")]
     assert not cron(tasks)
+    assert reported == [ZeroDivisionError] * 2
     assert [task.failures for task in tasks] == [2, 1, 1, 0]
 
 

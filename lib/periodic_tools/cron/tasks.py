@@ -134,7 +134,7 @@ class Scheduler:
 
     def _perform(self, task: Task) -> None:
         succeeded = False
-        try:  # threading reports a callable's exception, with its traceback
+        try:
             if callable(task.action):
                 task.action()
             else:
@@ -142,6 +142,9 @@ class Scheduler:
             succeeded = True
         except Failure as failure:
             warn(f"{task.name}: {failure}")
+        except Exception as error:  # left to the thread, it could be reported after `run` has returned
+            raised = (type(error), error, error.__traceback__, threading.current_thread())
+            threading.excepthook(threading.ExceptHookArgs(raised))
         finally:
             with self._changed:
                 task.failures += 0 if succeeded else 1
