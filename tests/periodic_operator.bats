@@ -41,6 +41,7 @@ field() {
 	has "$output" $'(periodic died while it ran)\n  so far'
 	periodic conf
 	same "$(field history)" x+
+	same "$(periodic --history --json conf | json '[run["duration"] is None for run in d]')" "[True, False]"
 }
 
 @test "history is bounded, keeps the last success, and never decides what is due" {

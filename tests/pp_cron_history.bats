@@ -139,6 +139,7 @@ load pp_cron
 	daemon --state state tab
 	logged 'pp_cron died while it ran'
 	history_is unfinished
+	same "$(pp_cron --history --json | json 'd[0]["duration"]') $(field last_duration)" "None None"
 	quietly 2 pp_cron --check --json
 	same "$(json 'd["state"]' <<<"$output")" CRITICAL
 	quietly 2 pp_cron --check

@@ -129,7 +129,7 @@ class Inquiry:
             "last_result": _describe(result) if result else None,
             "last_start": _format(started.start, listing.zone) if started else None,
             "last_success": _format(success.start + success.duration, listing.zone) if success else None,
-            "last_duration": recent.ran.duration if recent.ran else None,
+            "last_duration": recent.ran.known_duration if recent.ran else None,
             "successes": totals.successes,
             "failures": totals.failures,
             "skipped": totals.skipped,

@@ -65,6 +65,7 @@ STRIP_LENGTH = 14
 _ROOM_PER_ENTRY = 200
 _MOST_SKIPS = 5  # so that a stream of skips does not push out the runs
 _LONGEST_REASON = 300
+_END_UNSEEN = -1  # as `last`
 
 
 class Entry(Judged):
@@ -88,6 +89,11 @@ class Entry(Judged):
     @property
     def has_run(self) -> bool:
         return bool(self.attempts) or self.outcome == RUNNING
+
+    @property
+    def known_duration(self) -> float | None:
+        """None if it never started, or if its supervisor died and no one saw its end."""
+        return self.duration if self.has_run and self.last != _END_UNSEEN else None
 
     def conclude(self, result: Result) -> None:
         """Its duration runs from the first attempt's start to the last one's end."""
@@ -159,7 +165,7 @@ class Totals:
 
     def add(self, entry: Entry) -> None:
         self.count_outcomes(_KINDS[entry.outcome])
-        if entry.attempts:
+        if entry.attempts and entry.known_duration is not None:
             position = sum(entry.duration > bound for bound in BUCKETS)
             self.buckets = (*self.buckets[:position], self.buckets[position] + 1, *self.buckets[position + 1 :])
             self.seconds += entry.duration
@@ -279,7 +285,7 @@ def as_dead(entry: Entry, program: str) -> Entry:
     entry.status = 1
     entry.attempts = 1
     entry.reason = f"{program} died while it ran"
-    entry.last = -1  # its output goes on to the log's end
+    entry.last = _END_UNSEEN  # its output goes on to the log's end
     return entry
 
 
