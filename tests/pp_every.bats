@@ -146,10 +146,25 @@ load helpers
 @test "slips of the hand are named" {
 	refuses 1 "did you mean 'pp_every run'?" pp_every day k echo hi
 	refuses 1 "unknown action 'rn'" pp_every rn day k true
-	refuses 1 "options go before 'run'" pp_every run --force day k true
+	refuses 1 "options go before 'day'" pp_every run day k --force true
+	refuses 1 "options go before 'day'" pp_every run day --force k true
 	TZ=Europe/Berlim refuses 1 "unknown time zone" pp_every run day k touch ran
 	printf 'José\nZoë\n' >names
 	refuses 1 "is not a marker" pp_every run day names touch ran
 	refuses 1 "is not a marker" pp_every forget day names
 	[ ! -e ran ]
+}
+
+@test "options may follow the action, and those after the marker are the command's" {
+	quietly 0 pp_every run --ok-status 1,24 day k sh -c 'exit 24'
+	quietly 2 pp_every due --at now day k
+	quietly 0 pp_every --at now run --force day k echo --force run --at
+	same "$output" "--force run --at"
+	quietly 0 pp_every read --json day k
+	same "$(json 'd["due"]' <<<"$output")" False
+	quietly 0 pp_every run --help
+	has "$output" Usage:
+	refuses 1 "did you mean --force?" pp_every run --forc day k true
+	refuses 1 "missing or misplaced arguments" pp_every run --force day k
+	refuses 1 "--at requires argument" pp_every run --at
 }

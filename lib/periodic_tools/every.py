@@ -56,16 +56,19 @@ class _EveryCall:
     def __init__(self, argv: list[str]) -> None:
         self.now = time.time()
         # Without options we skip docopt, which would double our time.
-        is_plain = len(argv) >= 3 and argv[0] in _ACTIONS and (argv[0] == "run") == (len(argv) > 3)
+        is_whole = len(argv) >= 3 and argv[0] in _ACTIONS and (argv[0] == "run") == (len(argv) > 3)
+        is_plain = is_whole and not argv[1].startswith("-")
         words = argv if is_plain else self._read_options(argv)
         self.action = words[0]
         self.period = words[1]  # a frequency, or for `write` a key
         self.name = words[2]
         self.command = words[4:] if words[3:4] == ["--"] and words[4:] else words[3:]
-        if self.period.startswith("-") or self.name.startswith("-"):
-            raise Failure(f"options go before '{self.action}'; a name that starts with a dash needs ./ before it")
+        if self.period.startswith("-"):
+            raise Failure(f"'{self.period}' is neither a frequency nor a key")
+        if self.name.startswith("-"):
+            raise Failure(f"options go before '{self.period}'; a name that starts with a dash needs ./ before it")
         if self.command[:1] in (["--force"], ["--ok-status"], ["--store"], ["--at"]):
-            raise Failure(f"options go before '{self.action}'")
+            raise Failure(f"options go before '{self.period}'")
         if not self.name:
             raise Failure("the marker's name is empty")
 
@@ -73,8 +76,7 @@ class _EveryCall:
         from periodic_tools.core.usage import parse
 
         _catch_slips(argv)
-        asks_for_help = len(argv) == 2 and argv[0] in _ACTIONS and argv[1] in ("-h", "--help")
-        options = parse(USAGE, argv[1:] if asks_for_help else argv, options_first=True)
+        options = parse(USAGE, argv, options_first=True, actions=_ACTIONS)
         self.force = options["--force"]
         self.as_json = options["--json"]
         self.ok_status = options["--ok-status"]
@@ -119,8 +121,6 @@ def _catch_slips(argv: list[str]) -> None:
             raise Failure(f"unknown action '{argv[0]}'; use one of {', '.join(_ACTIONS)}")
         meant = "run" if len(argv) > 2 else "read"
         raise Failure(f"the action is missing; did you mean 'pp_every {meant}'?")
-    if len(argv) > 3 and argv[1].startswith("-") and argv[0] in _ACTIONS:
-        raise Failure(f"options go before '{argv[0]}'")
 
 
 def _check_key(key: str) -> str:

@@ -19,10 +19,17 @@ if TYPE_CHECKING:
 _PARSED_WORDS = 200
 
 
-def parse(usage: str, argv: list[str], options_first: bool = False, hints: dict[str, str] | None = None) -> Arguments:
+def parse(
+    usage: str,
+    argv: list[str],
+    options_first: bool = False,
+    hints: dict[str, str] | None = None,
+    actions: tuple[str, ...] = (),
+) -> Arguments:
     """Match argv to a docopt text. With options_first, the command's arguments are `ARG`.
 
     `hints` says, for options that other tools have, what to write here instead.
+    `actions` are first words, such as `run`, that may stand among the options.
     """
     import warnings
 
@@ -33,7 +40,13 @@ def parse(usage: str, argv: list[str], options_first: bool = False, hints: dict[
     head = argv[:_PARSED_WORDS] if options_first else argv
     options = docopt.parse_defaults(usage)
     takes_value = {name: bool(each.argcount) for each in options for name in (each.short, each.long) if name}
-    given = _check_options(head, takes_value, options_first, hints or {})
+    given, rest = _check_options(head, takes_value, options_first, hints or {})
+    if rest and rest[0] in actions:
+        action = rest[0]
+        head.pop(-len(rest))
+        given, rest = _check_options(head, takes_value, options_first, hints or {})
+        if rest:
+            head.insert(-len(rest), action)
     _answer_help(usage, given)
     arguments: Arguments = {each.long or each.short or "": each.value for each in options}
     try:
@@ -61,14 +74,19 @@ def _narrow(forms: str, options: list[Option], given: list[str]) -> str:
     return "\n".join(lines)
 
 
-def _check_options(argv: list[str], takes_value: dict[str, bool], first: bool, hints: dict[str, str]) -> list[str]:
-    """The options that are given. docopt alone would take an abbreviation, such as --retry, for another option."""
-    given = []
+def _check_options(
+    argv: list[str], takes_value: dict[str, bool], first: bool, hints: dict[str, str]
+) -> tuple[list[str], list[str]]:
+    """The options that are given, and the words from where options end.
+
+    docopt alone would take an abbreviation, such as --retry, for another option.
+    """
+    given: list[str] = []
     words = iter(argv)
     for word in words:
         is_option = word.startswith("-") and word != "-"
         if word == "--" or (first and not is_option):
-            break
+            return given, [word, *words]
         if word.startswith("--"):
             given.append(_known(word.partition("=")[0], takes_value, hints))
             value_follows = takes_value[given[-1]] and "=" not in word
@@ -82,7 +100,7 @@ def _check_options(argv: list[str], takes_value: dict[str, bool], first: bool, h
                     break
         if value_follows:
             next(words, None)
-    return given
+    return given, []
 
 
 def _known(option: str, known: dict[str, bool], hints: dict[str, str]) -> str:
