@@ -1,5 +1,6 @@
 import os
 import shutil
+import signal
 import statistics
 import subprocess
 import sys
@@ -17,7 +18,8 @@ def elapsed(command, before=None):
     program = shutil.which(argv[0])
     quiet = [(os.POSIX_SPAWN_OPEN, fd, os.devnull, os.O_RDWR, 0) for fd in (0, 1)]
     began = time.perf_counter()
-    status = os.waitpid(os.posix_spawn(program, argv, os.environ, file_actions=quiet), 0)[1]
+    pid = os.posix_spawn(program, argv, os.environ, file_actions=quiet, setsigdef=[signal.SIGPIPE])
+    status = os.waitpid(pid, 0)[1]
     took = time.perf_counter() - began
     assert status == 0, (command, status)
     return took
