@@ -48,6 +48,7 @@ def test_container(tmp_path):
     with subprocess.Popen(argv, cwd=tmp_path, env=environment_for(tmp_path, {}), stderr=subprocess.PIPE) as daemon:
         try:
             port = json.loads(daemon.stderr.readline())["message"].split()[-1]
+            assert any(json.loads(line)["event"] == "loaded" for line in daemon.stderr)  # it listens before that
             metrics = urlopen(f"http://127.0.0.1:{port}/metrics", timeout=30).read().decode()
         finally:
             daemon.terminate()
