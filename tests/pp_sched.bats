@@ -134,9 +134,11 @@ ids() { printf '%s\n' "$@" >ids; }
 
 @test "idle and total timeouts, and signals, end the batch and account for every ID" {
 	ids a b c
-	refuses 81 "no job started or finished" pp_sched -a ids -j1 --idle-timeout 0.2 --report report -c 'sleep 300'
+	run -81 pp_sched -a ids -j1 --idle-timeout 0.2 --report report -c 'sleep 300'
+	same "$output" $'pp_sched: stopped: no job started or finished for 200ms\npp_sched: 2 never started'
 	same "$(outcomes)" "a:unfinished b:undispatched c:undispatched"
-	SCHED_TIMEOUT_S=0.2 refuses 82 "timed out" pp_sched -a ids -j1 --idle-timeout 0.2 -c 'sleep 300'
+	SCHED_TIMEOUT_S=0.2 run -82 pp_sched -a ids -j1 --idle-timeout 0.2 -c 'sleep 300'
+	has "$output" "timed out"
 	for signal in USR1:83 INT:130 TERM:84; do
 		rm -f ready
 		start pp_sched -a ids -j2 --report report sh -c "$HOLD"

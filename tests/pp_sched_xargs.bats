@@ -181,3 +181,12 @@ prints() { quietly 0 "${@:2}" && same "$output" "$1"; }
 	eventually has_lines 2 out
 	same "$(words out)" "early late"
 }
+
+@test "the advice for a quoted command keeps the ID" {
+	refuses 127 "leave out the quotes" pp_sched 'rm -f' ::: a
+	refuses 127 "leave out the quotes" pp_sched 'mv {} {.}.bak' ::: a
+	refuses 127 "write -c 'echo \"\$1\" | wc -c'" pp_sched 'echo {} | wc -c' ::: a
+	refuses 127 'with "$1" for the ID' pp_sched 'cd /; rm -f' ::: a
+	refuses 127 'with "$1" for the ID' pp_sched 'sort {} >{.}.out' ::: a
+	refuses 1 "-c CODE" pp_sched -n0 echo hi ::: a
+}

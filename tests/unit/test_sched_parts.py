@@ -159,7 +159,8 @@ def test_parts_of_paths_are_those_of_gnu_parallel(tmp_path):
         ("mv {} {.}.jpeg", "mv d/a.jpg d/a.jpeg"),
         ("echo", "echo d/a.jpg"),
         ("echo {#}-{%}", "echo 7-2"),
-        ("grep [0-9]{3} a{2} (x){1} {1,2}", "grep [0-9]{3} a{2} (x){1} {1,2} d/a.jpg"),
+        ("grep [0-9]{3} (x){1} {1,2}", "grep [0-9]{3} (x){1} {1,2} d/a.jpg"),
+        (r"grep ^a{2} a{2}$ \d{4} .{80}", r"grep ^a{2} a{2}$ \d{4} .{80} d/a.jpg"),
         ("sh ${1} ${#} {print} {0} {{}}", "sh ${1} ${#} {print} {0} {d/a.jpg}"),
     ],
 )
@@ -167,7 +168,7 @@ def test_placeholders(words, expected):
     assert expand(words, [b"d/a.jpg"]) == expected.split()
 
 
-@pytest.mark.parametrize("word", ["out/{1}", "{2}", "x{1}", "a{2.}", "--to={2}", "{=s/a/b/=}"])
+@pytest.mark.parametrize("word", ["out/{1}", "{2}", "x{1}", "out{2}.txt", "a.{3}", "a{2.}", "--to={2}", "{=s/a/b/=}"])
 def test_a_placeholder_that_cannot_be_filled_in_is_refused(word):
     with pytest.raises(Failure):
         expand(f"cp {{}} {word}", [b"a"])
@@ -206,7 +207,9 @@ def test_an_id_is_never_read_as_a_placeholder(word, id):
         assert template.arguments([safe_id], 1, 1) == [each.replace(b"X", safe_id) for each in plain]
 
 
-@pytest.mark.parametrize("code", ['echo "$PWD/{}"', 'mv "$1" {.}.x', "echo {1}", 'cp "$1" {}', "echo {#}"])
+@pytest.mark.parametrize(
+    "code", ['echo "$PWD/{}"', 'mv "$1" {.}.x', "echo {1}", 'cp "$1" {}', "echo {#}", 'ls * | mv "$1" out{2}.txt']
+)
 def test_code_that_expects_a_placeholder_is_refused(code):
     with pytest.raises(Failure, match=r'write "\$1"'):
         Syntax().check_code(code.encode())
@@ -219,6 +222,7 @@ def test_code_that_expects_a_placeholder_is_refused(code):
         ("echo '{}' >\"$1\"", 1),
         ("echo ${1} ${2} ${3:-x} {a,b}", 2),
         ("grep -E '[0-9]{3}' \"$2\" | awk '{print $5}'", 2),
+        ("grep -E '.{3}' \"$1\" | grep -E 'x{2}$'", 1),
         ('f() { echo "$4"; }; echo ${#}', 0),
     ],
 )

@@ -98,7 +98,9 @@ def _check_short(word: str, following: str) -> tuple[str, bool]:
             return f"{word[: at - 1]}j{rest}", not rest
         if letter in _SHORT_WITH_VALUE:
             return word, not rest
-        if letter == "n" and (rest or following).isdigit() and rest != "0":
+        if letter == "n" and (rest or following) == "0":
+            raise Failure("-n means --dry-run here; to leave the ID out, write -c CODE; for both options, write -0n")
+        if letter == "n" and (rest or following).isdigit():
             raise Failure(f"-n means --dry-run here; {_BATCH}")
         if f"-{letter}" in HINTS:
             break
@@ -107,6 +109,12 @@ def _check_short(word: str, following: str) -> tuple[str, bool]:
 
 def check_program(word: str) -> None:
     """For a command that was not found: GNU parallel would have given it to a shell."""
-    if any(sign in word for sign in " |;&<>$"):
-        example = word.replace('"{}"', "{}").replace("{}", '"$1"') if "'" not in word else 'a "$1" | b'
-        raise Failure(f"cannot run {word}: command not found; for shell code, write -c '{example}'", 127)
+    if any(sign in word for sign in "|;&<>$"):
+        code = word.replace('"{}"', "{}").replace("{}", '"$1"')
+        is_translated = code != word and "'" not in code and "{" not in code
+        fix = f"for shell code, write -c '{code}'" if is_translated else 'write -c CODE, with "$1" for the ID'
+    elif " " in word:
+        fix = "leave out the quotes around the command"
+    else:
+        return
+    raise Failure(f"cannot run {word}: command not found; {fix}", 127)

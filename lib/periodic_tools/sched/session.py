@@ -7,9 +7,10 @@ import os
 from periodic_tools.core.errors import Failure, attempt
 from periodic_tools.core.files import make_folder, open_file
 from periodic_tools.core.jobs.launcher import Launcher
+from periodic_tools.core.jobs.result import UNDISPATCHED
 from periodic_tools.core.system.signals import shell_status
 from periodic_tools.sched.dispatch import Dispatcher
-from periodic_tools.sched.endings import JOB_FAILED
+from periodic_tools.sched.endings import IDLE_TIMEOUT, JOB_FAILED, TOTAL_TIMEOUT
 from periodic_tools.sched.feed import Feed
 from periodic_tools.sched.inputs import open_input
 from periodic_tools.sched.progress import ProgressBar
@@ -180,6 +181,8 @@ class BatchSession:
             blames_good_ids = tally.failed_together and not settings.rules.retries
             hint = "; with --retries 1, only the bad IDs of a command fail" if blames_good_ids else ""
             workshop.warn(tally.summary(self._input.cut_short) + hint)
+        elif tally.counts[UNDISPATCHED] and workshop.status in (IDLE_TIMEOUT, TOTAL_TIMEOUT):
+            workshop.warn(f"{tally.counts[UNDISPATCHED]} never started")
 
     def _finished(self, status: int) -> None:
         """A callback never turns a failure into a success, and after Ctrl-C we still die of it."""

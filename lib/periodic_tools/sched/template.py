@@ -20,6 +20,8 @@ if TYPE_CHECKING:
     from collections.abc import Callable
 
 _BRACES = rb"\{([^{}]*)\}"
+_WORD_END = rb"[\s'\"]"
+_NEARBY = 200  # bytes on each side of braces that may show what they mean
 _KEEP_BRACES = "to keep braces as they are, name another placeholder with -I"
 
 
@@ -96,14 +98,16 @@ class Syntax:
         reads_id = re.search(rb"\$\{?[1@*]|PP_JOB_ID", code)
         if reads_id and re.search(rb"-exec|-ok|xargs|parallel|pp_sched", code):  # these have placeholders of their own
             return
-        pattern = rb"\{(|#|%|\d*(//|/\.|/|\.))\}|(?<![\w\])}.*])\{[1-9]\}"
+        pattern = rb"\{(|#|%|\d*(//|/\.|/|\.))\}|\{(?P<count>[1-9])\}"
         if self._named:  # not awk's '{print}', curl's %{url} or bash's {fd}>file
             pattern += rb"|(?<![%'])\{[^\W\d]\w*(//|/\.|/|\.)?\}(?![<>'])"
         for match in re.finditer(pattern if self._only is None else re.escape(self._only), code):
             before = code[: match.start()]
             is_empty_json = match[0] == b"{}" and before.endswith(b"'") and code.startswith(b"'", match.end())
-            if not before.endswith(b"$") and not (reads_id and is_empty_json):
-                raise Failure(f'{os.fsdecode(match[0])} is not replaced in -c code; write "$1", or, {_KEEP_BRACES}')
+            is_repetition = match.lastgroup == "count" and _may_be_repetition(match, int(match["count"]))
+            if not (before.endswith(b"$") or is_repetition or (reads_id and is_empty_json)):
+                fix = 'write "$1" for the ID; a placeholder after the code gives "$2"'
+                raise Failure(f"{os.fsdecode(match[0])} is not replaced in -c code; {fix}; {_KEEP_BRACES}")
 
     def _placeholder(self, match: re.Match[bytes]) -> _Field | _Counter | None:
         if self._only is not None or not match[1]:
@@ -128,7 +132,7 @@ class Syntax:
         if re.fullmatch(rb"-?[1-9]\d{0,3}", key):
             if abs(int(key)) <= self._width:
                 return _Field(int(key), path_part)
-            if suffix or not _may_be_repetition(before, int(key)):
+            if suffix or not _may_be_repetition(match, int(key)):
                 raise self._no_such_column(match[0])
         elif before != b"%":  # not curl's %{url}
             return self._unknown_name(key, path_part)
@@ -156,11 +160,15 @@ class Syntax:
         return Failure(f"there is no column for {os.fsdecode(placeholder)}: {fix}; {_KEEP_BRACES}")
 
 
-def _may_be_repetition(before: bytes, count: int) -> bool:
-    """Whether {count} after this character reads as part of a regular expression, as in [0-9]{3}."""
-    if before in (b"]", b")", b"\\"):
+def _may_be_repetition(braces: re.Match[bytes], count: int) -> bool:
+    """Whether {count} reads as part of a regular expression, as in [0-9]{3} or ^a{2}, and not as in out{2}.txt."""
+    start = re.split(_WORD_END, braces.string[: braces.start()][-_NEARBY:])[-1]
+    end = re.split(_WORD_END, braces.string[braces.end() :][:_NEARBY])[0]
+    if start.endswith((b"]", b")", b"\\")):
         return True
-    return count > 1 and before not in (b"", b"/", b"=", b"}")
+    if count < 2 or start[-1:] in (b"", b"/", b"=", b"}"):
+        return False
+    return start == b"." or end.endswith(b"$") or bool(re.search(rb"[][()\\^*+?|]", start + end))
 
 
 class Template:
