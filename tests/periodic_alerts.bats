@@ -120,6 +120,7 @@ subjects() { words <(grep -oE '^(ok|FAIL)' mail.args); }
 	part d/a.sh
 	touch file
 	refuses 1 "$T/nowhere" periodic --store "postgresql://u:s3cret@/x?host=$T/nowhere" conf
+	rm log/.alerted.* # or the next would be the same alarm
 	PERIODIC_TIMEDIR=file/times refuses 1 "$T/file" periodic conf
 	PERIODIC_LOGDIR=file/log refuses 1 "$T/file" periodic conf
 	refuses 1 "matches no part" periodic --only typo conf
@@ -152,6 +153,28 @@ subjects() { words <(grep -oE '^(ok|FAIL)' mail.args); }
 	periodic --mark-done b.sh conf
 	run -1 periodic --force b.sh conf
 	same "$(subjects)" "FAIL FAIL FAIL"
+}
+
+@test "PERIODIC_ALERT_ON=change tells once of a store that is out of use, and of its recovery" {
+	fake_mail
+	export PERIODIC_MAILTO=root PERIODIC_ALERT_ON=change PERIODIC_TIMEDIR=$T/obstacle/times
+	part d/a.sh
+	touch obstacle
+	for _ in 1 2 3; do run -1 periodic conf; done
+	rm obstacle
+	for _ in 1 2; do quietly 0 periodic --force a.sh conf; done
+	same "$(subjects)" "FAIL ok"
+}
+
+@test "a lost execute bit is told, whatever PERIODIC_ALERT_ON says" {
+	fake_mail
+	for setting in failure change; do part "d/$setting.sh"; done
+	periodic conf
+	for setting in failure change; do
+		chmod -x "d/$setting.sh"
+		PERIODIC_MAILTO=root PERIODIC_ALERT_ON=$setting refuses 0 "no longer executable" periodic conf
+		has "$(cat mail.args)" "$setting.sh is no longer executable"
+	done
 }
 
 @test "a missing folder is told, and so is a new part that is put off for a whole period" {

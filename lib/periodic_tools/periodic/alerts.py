@@ -21,13 +21,14 @@ from __future__ import annotations
 import os
 
 from periodic_tools.core.alerts.channels import LARGEST_MAIL, PING_BODY, News, subject_line
-from periodic_tools.core.alerts.courier import AlarmNote, Courier
+from periodic_tools.core.alerts.courier import AlarmNote, AlarmNoteWithSpare, Courier
 from periodic_tools.core.errors import Failure, without_passwords
 from periodic_tools.core.jobs.capture import STDERR, STDOUT, Pipes
 from periodic_tools.core.jobs.result import LATER, OK
 from periodic_tools.core.jobs.spec import JobSpec, Rules
 from periodic_tools.core.jobs.tail import cut_middle, last_lines
-from periodic_tools.core.names import new_run_id
+from periodic_tools.core.names import digest, new_run_id
+from periodic_tools.core.store import open_store
 from periodic_tools.core.system.loop import ignore
 from periodic_tools.core.system.signals import shell_status
 from periodic_tools.core.system.spawn import find_bash
@@ -180,10 +181,17 @@ class PeriodicAlerts:
             alarming=alarming,
             body=top + self._log_excerpt(),
             tail=self._output(tail) + remarked,
+            one_off=bool(tally.disabled),
             culprits=culprits + tally.missing,
         )
-        note = AlarmNote(self._workshop.clerk, self._store, self._plan.names.alert_note() if self._plan else "")
-        self._courier.announce(_SENDER, self._settings.alerts, news, note)
+        self._courier.announce(_SENDER, self._settings.alerts, news, self._alarm_note())
+
+    def _alarm_note(self) -> AlarmNote:
+        """Its spare is among the logs."""
+        clerk = self._workshop.clerk
+        folders = "\0".join(f"{folder.path}:{folder.frequency_name}" for folder in self._settings.folders)
+        spare = AlarmNote(clerk, lambda: open_store(None, self._settings.logdir), f".alerted.{digest(folders)}")
+        return AlarmNoteWithSpare(clerk, self._store, self._plan.names.alert_note() if self._plan else "", spare)
 
     def _store(self) -> Store:
         if not self._plan:

@@ -36,6 +36,7 @@ class News:
         body: bytes,
         tail: bytes,
         routine: bool = False,
+        one_off: bool = False,
         culprits: Iterable[str] = (),
     ) -> None:
         self.culprits = {digest(name) for name in culprits}  # what is failing: a new one is a change
@@ -44,6 +45,7 @@ class News:
         self.body = body  # up to LARGEST_MAIL
         self.tail = tail  # the end of the output, for a channel that takes little
         self.routine = routine  # a success that even `alert_on=always` does not tell
+        self.one_off = one_off  # it will not come again, so it is told whatever `alert_on` says
 
 
 def subject_line(program: str, alarming: bool, detail: str) -> str:

@@ -72,6 +72,26 @@ class AlarmNote:
         self._store().replace_note(self._name, b"" if alarming else b"1\n")
 
 
+class AlarmNoteWithSpare(AlarmNote):
+    """For a command that exits: while its store is what fails, only a note elsewhere can remember that it has told."""
+
+    def __init__(self, clerk: Clerk, store: Callable[[], Store], name: str, spare: AlarmNote) -> None:
+        super().__init__(clerk, store, name)
+        self._spare = spare
+
+    def is_change(self, news: News) -> bool:
+        try:
+            change = super().is_change(news)
+        except Failure:
+            return self._spare.is_change(news)
+        store_is_back = not news.alarming and self._spare.is_change(news)
+        return change or store_is_back
+
+    def undo(self, alarming: bool) -> None:
+        self._spare.undo(alarming)
+        super().undo(alarming)
+
+
 class _Errand(Owner):
     """One hook or delivery."""
 
@@ -172,7 +192,7 @@ class Courier:
 
         def decided(tell: bool) -> None:
             self._undecided -= 1
-            if tell:
+            if tell or news.one_off:
                 self._told_at[sender] = time.time() if news.alarming else 0
                 self._tell(sender, settings, news, undo)
 
@@ -188,7 +208,7 @@ class Courier:
         if settings.alert_on == "change":
             self._undecided += 1
             note.clerk.ask(lambda: note.is_change(news), decided, decide_from_memory)
-        elif news.alarming or (settings.alert_on == "always" and not news.routine):
+        elif news.alarming or news.one_off or (settings.alert_on == "always" and not news.routine):
             self._tell(sender, settings, news, ignore)
 
     def stop(self, reason: str, grace: float | None = None) -> None:
