@@ -145,7 +145,7 @@ need_root() { ((EUID == 0)) || skip "needs root"; }
 
 @test "keys go with the next job, even one that is commented out, and prose changes nothing" {
 	for comment in '@alice owns this' '@every so often it fails' '* one\n# * two' '2024 10 12 changed by us' \
-		'm h dom mon dow command'; do
+		'm h dom mon dow command' '@daily was too rare,\n# so it runs more often' '0 3 * * * is the old schedule'; do
 		printf '# pp_cron: name=kept\n# %b\n@daily true\n' "$comment" >tab
 		quietly 0 pp_cron --next 1 tab
 		has "$output" kept
@@ -154,7 +154,9 @@ need_root() { ((EUID == 0)) || skip "needs root"; }
 		passes "# pp_cron: name=gone\n#$job\n\n@daily true"
 		lacks "$(pp_cron --next 1 tab)" gone
 	done
-	warns '# pp_cron: name=gone\n# @daily is enough\n@daily true' "line 3: the pp_cron keys above go with the commented"
+	warns '# pp_cron: name=gone\n# @daily old\n# why\n@daily true' "line 4: the pp_cron keys above go with the commented"
+	warns "# pp_cron: user=$(id -un)\n# @daily old\n\n# pp_cron: name=a\n@daily true" "line 5: the pp_cron keys above"
+	passes "## pp_cron: user=$(id -un)\n# @daily old\n@daily true"
 	warns '@daily true # pp_cron: timeout=5' "line 1: a pp_cron comment has no effect after a command"
 	bad tab '# pp_cron name=a\n@daily true' "line 1: a colon is missing"
 	bad tab '# pp_cron: description=a\n@daily true' "unknown key 'description'; pp_cron(5) lists the keys"
@@ -335,4 +337,16 @@ need_root() { ((EUID == 0)) || skip "needs root"; }
 	lacks "$(cat log)" s3cret
 	kill "$pid"
 	exits 0
+}
+
+@test "--test warns of a shell or a working folder that is not there" {
+	warns 'SHELL=/bin/nosh\n@daily true\n@hourly true' "line 2: cannot run /bin/nosh"
+	warns 'HOME=/nonexistent\n@daily true' "line 2: there is no folder /nonexistent"
+	warns '# pp_cron: workdir=nope\n@daily true' "line 2: there is no folder"
+	passes 'HOME=/\nSHELL=sh\n@daily true'
+}
+
+@test "an option is not taken for the value of the one before it" {
+	refuses 1 "--logs needs its value right after it, before --failed" pp_cron --logs --failed name
+	refuses 1 "--logs needs its value right after it, before --follow" periodic --logs --follow a.sh
 }

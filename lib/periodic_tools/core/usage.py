@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 # docopt takes quadratic time, and a wrapper's own words all come first.
 _PARSED_WORDS = 200
+_PASSED_ON = ("-a", "--arg")  # their value is for a part, and may well be an option
 
 
 def parse(
@@ -98,8 +99,9 @@ def _check_options(
                 if takes_value[given[-1]]:
                     value_follows = position == len(letters)
                     break
-        if value_follows:
-            next(words, None)
+        value = next(words, "") if value_follows else ""
+        if value.startswith("--") and value in takes_value and given[-1] not in _PASSED_ON:
+            raise Failure(f"{given[-1]} needs its value right after it, before {value}")
     return given, []
 
 

@@ -28,6 +28,8 @@ _FIELD = re.compile(r"(?!~/|[,/#-])[\w*?,/#~-]+", re.ASCII)
 _YEAR = re.compile(r"(\*|\?|\d{4})[\d,/-]*")
 _DURATION = re.compile(r"(\d+[hms])+")
 _TIME = re.compile(r"\d\d?:\d\d\S*")
+# No command has these names, so a comment such as `# @daily was too rare` is no job.
+_PROSE = re.compile(r"(is|isn't|was|wasn't|were|would|will|used|means|runs|ran|and|or|but|because|instead)[,:]?", re.I)
 
 
 def read_crontab(text: str, file: JobFile) -> None:
@@ -51,14 +53,15 @@ class _CrontabReader:
         self._settings: dict[str, object] = {"timezone": None}  # what assignments have set, by Job attribute
         self._unused: dict[int, str] = {}  # by line, the variables that no job has followed yet
         self._pending: Job | None = None  # it has keys from comments, and awaits its line
-        self._keys_lost_at = -1  # the line of the last commented-out job that had keys
+        self._lost: Job | None = None  # its keys went with a comment, and may have been meant for the next job
         self._name_counts: dict[str, int] = {}
         self._is_user: dict[str, bool] = {}
 
     def read_line(self, line: str, number: int) -> None:
         if not line:
-            return
-        if line[0] == "#":
+            if self._lost and not self._lost.user:  # a new paragraph ends the doubt, unless rights are at stake
+                self._lost = None
+        elif line[0] == "#":
             self._read_comment(line, number)
         elif (found := _ASSIGNMENT.match(line)) and not _is_zoned_job(found[1], found[2]):
             self._assign(found[1], found[2], number)
@@ -83,8 +86,7 @@ class _CrontabReader:
                 raise Failure("a colon is missing; write '# pp_cron: key=value'")
             self._read_keys(found["keys"], number)
         elif (self._pending or self._unused) and _looks_like_job(line.lstrip("# \t")):
-            if self._pending:
-                self._keys_lost_at = number
+            self._lost = self._pending or self._lost
             self._pending = None
             self._unused.clear()
 
@@ -142,8 +144,13 @@ class _CrontabReader:
         return job
 
     def _read_job(self, line: str, number: int) -> None:
-        if number == self._keys_lost_at + 1:
-            self._file.warn(number, "the pp_cron keys above go with the commented-out job, and not with this one")
+        if self._lost and (not self._pending or (self._lost.user and not self._pending.user)):
+            self._file.warn(
+                number,
+                "the pp_cron keys above go with the commented-out job, and not with this one;"
+                " if you mean that, start their comment with ##",
+            )
+        self._lost = None
         job = self._pending or self._new_job(number)
         job.line = number
         self._pending = None
@@ -273,7 +280,9 @@ def _looks_like_job(text: str) -> bool:
             parse_schedule(" ".join(words[:length]), None, 0)
         except Failure:
             return False
-        return len(words) > length
-    if len(words) < 6 or not all(re.fullmatch(r"[\d*?,/~LW-]+", word) for word in words[:3]):
+        return len(words) > length and not _PROSE.fullmatch(words[length])
+    if len(words) < 6 or _PROSE.fullmatch(words[5]):
+        return False
+    if not all(re.fullmatch(r"[\d*?,/~LW-]+", word) for word in words[:3]):
         return False
     return all(_looks_like_field(word, MONTH) or _looks_like_field(word, WEEKDAY) for word in words[3:5])

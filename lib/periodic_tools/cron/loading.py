@@ -8,6 +8,7 @@ import time
 from codecs import BOM_UTF8
 
 from periodic_tools.core.errors import Failure, attempt
+from periodic_tools.core.system.spawn import find_program
 from periodic_tools.cron.crontab import read_crontab
 from periodic_tools.cron.job import Job
 from periodic_tools.cron.jobfile import JobFile, Reading
@@ -89,6 +90,7 @@ def _fit_to_daemon(file: JobFile) -> None:
     reading = file.reading
     users = set()
     env_files = set()
+    surroundings = set()
     recipients: set[str] = set()
     for job in file.jobs:
         if job.catch_up and not (reading.has_state or reading.checking):
@@ -99,6 +101,9 @@ def _fit_to_daemon(file: JobFile) -> None:
         if job.env_file and job.env_file not in env_files:
             env_files.add(job.env_file)
             _check_env_file(job, file)
+        if (job.shell, job.workdir) not in surroundings:
+            surroundings.add((job.shell, job.workdir))
+            _check_surroundings(job, file)
         if job.alerts.alert_on != "always" and not job.alerts.channels:
             file.warn(job.line, "alert_on has no effect without mailto or notify")
         if job.alerts.texts:
@@ -129,6 +134,17 @@ def _verify_channels(job: Job, file: JobFile, verified: set[str]) -> None:
             channel.verify(recipients, channel.key)
         except Failure as failure:
             file.refuse(job.line, failure)
+
+
+def _check_surroundings(job: Job, file: JobFile) -> None:
+    """Only warnings: the file may be meant for another machine, and a folder may be mounted later."""
+    if job.workdir and not os.path.isdir(job.workdir):
+        file.warn(job.line, f"there is no folder {job.workdir} to run in")
+    if job.shell.startswith("/"):  # any other depends on the job's own PATH and folder
+        try:
+            find_program(job.shell, {})
+        except Failure as failure:
+            file.warn(job.line, failure)
 
 
 def _check_env_file(job: Job, file: JobFile) -> None:
