@@ -337,6 +337,9 @@ skip notes (its name does not count)"
 @test "--regex knows GNU's word anchors" {
 	for name in a-ok broke okay; do part d/$name; done
 	same "$(periodic --test --regex '\<ok\>' d)" d/a-ok
+	quietly 0 periodic --test --regex '[[a]-ok' d
+	same "$output" d/a-ok
+	refuses 1 "cannot use the regex" periodic --test --regex '[[:<:]]ok' d
 }
 
 @test "a program whose name does not count is named by --status, --test and the log" {

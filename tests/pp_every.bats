@@ -148,6 +148,8 @@ load helpers
 	refuses 1 "unknown action 'rn'" pp_every rn day k true
 	refuses 1 "options go before 'day'" pp_every run day k --force true
 	refuses 1 "options go before 'day'" pp_every run day --force k true
+	refuses 1 "@every 90m" pp_every run '*/90 * * * *' k touch ran
+	refuses 1 "write year" pp_every run 1y k touch ran
 	TZ=Europe/Berlim refuses 1 "unknown time zone" pp_every run day k touch ran
 	printf 'José\nZoë\n' >names
 	refuses 1 "is not a marker" pp_every run day names touch ran

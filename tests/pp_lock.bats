@@ -223,3 +223,7 @@ load helpers
 	touch go
 	exits 0
 }
+
+@test "flock(1)'s -e is an exclusive lock" {
+	quietly 75 pp_lock -en L pp_lock -sq L true
+}

@@ -29,6 +29,7 @@ Options:
   -n, --nonblock         Do not wait. With a COMMAND this is the default.
   -s, --shared           Share the lock with other shared holders.
   -x, --exclusive        Do not share it. This is the default.
+  -e                     The same as -x.
   --slots N              Allow up to N holders at once.
   -u, --unlock           Unlock the descriptor.
   -o, --close            Do not let the command inherit the lock.
@@ -48,7 +49,6 @@ _HINTS = {
     "--conflict-exit-code": "use -E or --conflict-exit",
     "--nonblocking": "use -n",
     "--nb": "use -n",
-    "-e": "use -x, which is the default",
     "-F": _NO_FORK,
     "--no-fork": _NO_FORK,
     "--fcntl": "pp_lock has only flock(2) locks",
@@ -73,7 +73,7 @@ class _LockCall:
     def read(self, options: Arguments) -> None:
         from periodic_tools.core.calendar.duration import parse_duration
 
-        cli.check_combinations(options, excludes={"--shared": "--slots --exclusive"}, needs={})
+        cli.check_combinations(options, excludes={"--shared": "--slots --exclusive -e"}, needs={})
         self.shared = options["--shared"]
         self.inherited = not options["--close"]
         self.quiet = options["--quiet"]

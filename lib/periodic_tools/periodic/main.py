@@ -151,6 +151,8 @@ def _hint(word: str) -> str:
 
     if frequency_named(word):
         return f"; did you mean DIR:{word}?"
+    if word.endswith(".sh"):
+        return f"; to choose a part, write --only {word}"
     return f"; did you mean --{word}?" if f" --{word} " in USAGE else ""
 
 

@@ -116,6 +116,7 @@ def _name_rule(settings: PeriodicSettings) -> Callable[[str], object]:
 
 def _extended_regex(pattern: str) -> Callable[[str], object]:
     import re
+    import warnings
 
     def translate(piece: re.Match[str]) -> str:
         """Python lacks named classes, and reads GNU's anchors as plain characters."""
@@ -123,6 +124,7 @@ def _extended_regex(pattern: str) -> Callable[[str], object]:
         return _POSIX_CLASSES[piece[1]] if piece[1] else anchors.get(piece[0], piece[0])
 
     try:
-        return re.compile(re.sub(r"\[:(\w+):\]|\\.", translate, pattern)).search
+        with warnings.catch_warnings(action="ignore"):  # Python doubts sets such as [[a], which POSIX allows
+            return re.compile(re.sub(r"\[:([\w<>]+):\]|\\.", translate, pattern)).search
     except (re.error, KeyError, OverflowError) as error:
         raise Failure(f"cannot use the regex '{pattern}': {error}") from None

@@ -17,7 +17,7 @@ from datetime import UTC, datetime, timedelta
 from periodic_tools.core.calendar.duration import parse_duration
 from periodic_tools.core.calendar.fields import Fields, WallTimes
 from periodic_tools.core.calendar.frequency import Frequency
-from periodic_tools.core.calendar.schedule import Cron, Every, Schedule, parse_schedule
+from periodic_tools.core.calendar.schedule import Cron, Every, Schedule, parse_schedule, schedule_surprises
 from periodic_tools.core.errors import Failure
 from periodic_tools.core.names import digest
 
@@ -92,6 +92,8 @@ def parse_windows(text: str) -> Windows | None:
 
 
 def _interval(text: str) -> Windows:
+    if "y" in text.lower():  # 365 days would drift against the calendar, unlike 1d and 1w
+        raise Failure(f"an interval cannot count years, as '{text}' does; write year, or a number of days")
     duration = parse_duration(text, "an interval")
     seconds = round(duration)
     if seconds != duration or not 1 <= seconds <= _LONGEST_INTERVAL:
@@ -111,6 +113,8 @@ def _scheduled(text: str) -> Windows:
     schedule = parse_schedule(text, None, 0, crontab=True)
     if not (isinstance(schedule, Cron) and isinstance(schedule.wall_times, Fields)) or schedule.wall_times.years:
         raise Failure(f"a frequency must go on for ever, and '{text}' does not")
+    if overlong_steps := schedule_surprises(text, crontab=False):  # a warning would come at every call
+        raise Failure(overlong_steps[0])
     fields = schedule.wall_times
     name = "cron-" + digest(f"{fields.meaning()} {schedule.zone}", 5)
     at_midnight = fields.hours == fields.minutes == fields.seconds == (0,)
