@@ -399,3 +399,20 @@ print(*(f"{x['"'event'"']}:{x.get('"'status'"')}" for x in lines), len({(x["job"
 	has "$output" "ends in a comma"
 	has "$output" "alert_on has no effect"
 }
+
+@test "a run that lacks a descriptor for its lock waits for one" {
+	with_fault <<-'EOF'
+		from periodic_tools.core.store.local import locks
+		real, calls = locks.open_lock, []
+		def short_at_first(*arguments):
+		    calls.append(arguments)
+		    if len(calls) == 2:  # the first is the daemon's own
+		        raise OSError(24, "Too many open files")
+		    return real(*arguments)
+		locks.open_lock = short_at_first
+	EOF
+	table repeat=1 '@reboot cat /proc/$$/fdinfo/* 2>/dev/null | grep FLOCK >locks'
+	run -0 ./faulty.py --until-done --state state tab
+	has "$output" "j: cannot start yet"
+	[ -s locks ]
+}

@@ -5,8 +5,9 @@ come together share their round trips. The claim comes first, so a skip is count
 replica only.
 
 If a database is away, a request is tried again each second, until it is five minutes old or
-the job's next one comes. If this host's own store fails, as on a full disk, the run goes ahead:
-the timetable and the daemon's own count already keep it from running twice here.
+the job's next one comes. So is one that we lack descriptors or memory for. If this host's own
+store fails otherwise, as on a full disk, the run goes ahead, since it may be what cleans that
+disk. The timetable and the daemon's own count already keep it from running twice here.
 
 A run that has ended waits for its record in `write`. That wait is short: there is none while a
 database is known to be away, and it ends when the store has been silent for two seconds.
@@ -22,6 +23,7 @@ from periodic_tools.core.calendar.timetable import LATEST_START
 from periodic_tools.core.errors import Failure
 from periodic_tools.core.store.holders import describe
 from periodic_tools.core.system.loop import ignore
+from periodic_tools.core.system.spawn import is_shortage
 from periodic_tools.core.system.threads import Clerk, start_thread
 
 TYPE_CHECKING = False
@@ -65,6 +67,7 @@ class Request:
         self.locks: list[Lock] = []
         self.locked_out = False
         self.holders = ""
+        self.shortage: Failure | None = None  # why this try must be repeated
         self.store: Store | None = None  # the session that has its locks
         self.made = time.monotonic()
         self.reported = False
@@ -122,7 +125,7 @@ class Desk:
         if self._store and not self._store.lost:
             return self._store
         if self._refusal and time.monotonic() < self._connect_at:
-            raise Failure(str(self._refusal))
+            raise type(self._refusal)(str(self._refusal))
         try:
             store = self._connect()
         except Failure as failure:
@@ -275,42 +278,62 @@ class Desk:
             _claim(store, self._asking)
             _lock(store, self._asking)
             return store
-        self._bear(lambda: self._before_claims(store))
-        for request in self._asking:
-            if not self._bear(partial(_claim, store, [request])):
-                request.must_win = False
-            self._bear(partial(_lock, store, [request]))
-        return store
-
-    def _bear(self, step: Callable[[], object]) -> bool:
-        """For a step with this host's own store. Its failure must cost no other step, and no other job."""
         try:
-            step()
+            self._before_claims(store)
         except Failure as failure:
             self.report_trouble(failure)
-            return False
-        return True
+        for request in self._asking:
+            request.shortage = self._serve_locally(store, request)
+        return store
+
+    def _serve_locally(self, store: Store, request: Request) -> Failure | None:
+        """Returns a shortage. Any other failure of this host's own store costs no other step, and no other job."""
+        try:
+            _claim(store, [request])
+        except Failure as failure:
+            if is_shortage(failure):
+                return failure
+            request.must_win = False
+            self.report_trouble(failure)
+        try:
+            _lock(store, [request])
+        except Failure as failure:
+            if is_shortage(failure):
+                return failure
+            self.report_trouble(failure if request.locked_out else Failure(f"{failure}; jobs run without such a lock"))
+        return None
 
     def _answered(self, store: Store) -> None:
         if store.lost:
             self._failed(Failure(store.lost))
             return
-        for request in self._take_asking():
+        requests = self._take_asking()
+        postponed = [request for request in requests if request.shortage]
+        shortage = postponed[0].shortage if postponed else None
+        for request in requests:
             if request.locks:
                 request.store = store
                 self._holding.add(request)
-            request.on_answer(None)
-        self._send()
+            if not request.shortage:
+                request.on_answer(None)
+        if shortage:
+            self._try_again(postponed, shortage)
+        else:
+            self._send()
 
     def _failed(self, failure: Failure) -> None:
-        requests = self._take_asking()
+        self._try_again(self._take_asking(), failure)
+
+    def _try_again(self, requests: list[Request], failure: Failure) -> None:
         requests += self._waiting
         newest = {request.job: request for request in requests if request.claim}
         self._waiting = []
         for request in requests:
             request.locks = []  # a lock is only ever dropped here with its session
-            is_stale = time.monotonic() - request.made > LATEST_START
-            if not request.claim or (not request.claim.catch_up and is_stale) or newest[request.job] is not request:
+            claim = request.claim
+            is_stale = time.monotonic() - request.made > LATEST_START and not (claim and claim.catch_up)
+            is_overtaken = claim and newest[request.job] is not request
+            if is_stale or is_overtaken or (self.shared and not claim):
                 request.on_answer(failure)
                 continue
             self._waiting.append(request)

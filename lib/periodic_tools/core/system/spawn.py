@@ -119,6 +119,10 @@ def spawn(
     return spawn(["sh", program, *argv[1:]], environment, fds, session=session, program="/bin/sh", placement=placement)
 
 
+def is_shortage(failure: Failure) -> bool:
+    return isinstance(failure.__cause__, OSError) and failure.__cause__.errno in _SHORTAGES
+
+
 def start_failure(program: str, error: OSError) -> Failure:
     if error.errno in _SHORTAGES:
         return Shortage(str(cannot("run", program, error)))

@@ -38,12 +38,14 @@ class LocalProgress(ABC):
                 self._write(job, further, sync=further.runs > 0)
 
     def claim(self, claim: Claim) -> None:
+        if claim.won:
+            return
         with self._changing:
             ours = self._valid(claim.job)
             horizon = time.time() + LARGEST_LEAD
             is_taken = any(claim.time <= each.through <= horizon for each in self._unsettled.get(claim.job, ()))
             claim.earlier_runs = ours.runs
-            if claim.won or is_taken or claim.time <= ours.served:
+            if is_taken or claim.time <= ours.served:
                 return
             if claim.catch_up:
                 self._unsettled.setdefault(claim.job, []).append(claim)
