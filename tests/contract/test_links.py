@@ -59,3 +59,20 @@ def test_our_own_link_is_followed(command, target, site):
     found, status = run_through_link(site, command, target, os.geteuid())
     assert status == 0
     assert found != UNTOUCHED
+
+
+# Each makes something below `app/out` that is gone at its end, so its job notes that it was there.
+SEE = "ls private/seen && echo seen >private/empty"
+PASSING = {
+    "pp_sched-fifo": f"echo a | pp_sched --fifo app/out/seen -c '{SEE}'",
+    "pp_cron-socket": f"echo '@reboot {SEE}' >tab; pp_cron --until-done --socket app/out/seen tab",
+    "pp_cron-runtime": "echo '@reboot true' >tab; XDG_RUNTIME_DIR=app/out TMPDIR=$PWD pp_cron --until-done tab",
+}
+
+
+@needs_root
+@pytest.mark.parametrize("command", PASSING.values(), ids=PASSING)
+@pytest.mark.parametrize("owner", [STRANGER, 0], ids=["theirs", "ours"])
+def test_fifos_and_sockets_follow_only_our_own_link(command, owner, site):
+    found, _ = run_through_link(site, command, "private", owner)
+    assert (found == UNTOUCHED) == (owner == STRANGER)

@@ -92,6 +92,10 @@ class Place:
                 return status
             self._follow()
 
+    def as_path(self) -> str:
+        """For a call that takes no folder descriptor. It is good while we are open."""
+        return self.name if self.folder is None else f"/proc/self/fd/{self.folder}/{self.name}"
+
     def holds(self, fd: int) -> bool:
         status = self._status()
         return status is not None and os.path.samestat(status, os.fstat(fd))

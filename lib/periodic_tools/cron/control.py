@@ -14,7 +14,9 @@ import time
 from functools import partial
 
 from periodic_tools.core.errors import Failure, attempt
+from periodic_tools.core.files import remove_file
 from periodic_tools.core.jobs.outlet import Outlet
+from periodic_tools.core.places import Place
 from periodic_tools.core.system.threads import start_thread
 from periodic_tools.cron.client import ANSWER, is_alive, sockets_in
 from periodic_tools.cron.runtime import runtime_folder
@@ -28,6 +30,7 @@ if TYPE_CHECKING:
 
 _PATIENCE = 5
 _LARGEST_REQUEST = 4096
+_LONGEST_PATH = 107  # that a client can connect to
 _STALE_AFTER = 10
 
 
@@ -84,15 +87,17 @@ class ControlServer:
 
     def close(self) -> None:
         if self.path and os.path.lexists(self.path):
-            os.unlink(self.path)
+            remove_file(self.path)
 
     def _listen(self, path: str) -> None:
-        with attempt("listen on", path):
+        if len(os.fsencode(path)) > _LONGEST_PATH:
+            raise Failure(f"cannot listen on {path}: a socket's path may have {_LONGEST_PATH} bytes at most")
+        with attempt("listen on", path), Place(path) as place:
             if os.path.lexists(path) and stat.S_ISSOCK(os.lstat(path).st_mode) and not is_alive(path):
-                os.unlink(path)
+                remove_file(path)
             listener = socket.socket(socket.AF_UNIX)
             os.fchmod(listener.fileno(), 0o600)  # Linux gives the file this mode from the start
-            listener.bind(path)
+            listener.bind(place.as_path())
             listener.listen()
         self.path = os.path.abspath(path)
         start_thread(lambda: self._accept(listener))

@@ -3,6 +3,9 @@
 import os
 import stat
 
+from periodic_tools.core.errors import Failure
+from periodic_tools.core.files import make_folder
+
 
 def runtime_folders() -> list[str]:
     """Those that exist. A container with a read-only root still has /dev/shm."""
@@ -13,11 +16,8 @@ def runtime_folder() -> str | None:
     """The first that can be had."""
     for folder in _candidates():
         try:
-            if not os.path.lexists(folder):
-                os.mkdir(folder, 0o700)
-        except FileExistsError:
-            pass
-        except OSError:
+            make_folder(folder, 0o700)
+        except Failure:
             continue
         if _is_private(folder) and os.access(folder, os.W_OK):
             return folder

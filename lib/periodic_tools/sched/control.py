@@ -7,6 +7,8 @@ import stat
 
 from periodic_tools.core.cli import whole_number
 from periodic_tools.core.errors import Failure, attempt
+from periodic_tools.core.files import remove_file
+from periodic_tools.core.places import Place
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -43,12 +45,13 @@ class Control:
         self._obey = obey
         self._warn = warn
         self.created = not os.path.lexists(path)
-        with attempt("open", path):
+        with attempt("open", path), Place(path) as place:
             if self.created:
-                os.mkfifo(path, 0o600)
-            if not stat.S_ISFIFO(os.stat(path).st_mode):
+                os.mkfifo(place.name, 0o600, dir_fd=place.folder)
+            found = place.resolve()
+            if not (found and stat.S_ISFIFO(found.st_mode)):
                 raise Failure(f"cannot use {path}: it is not a FIFO")
-            self._fd = os.open(path, os.O_RDWR | os.O_NONBLOCK)  # as a writer too, we never see its end
+            self._fd = os.open(place.as_path(), os.O_RDWR | os.O_NONBLOCK)  # as a writer too, we never see its end
         self._rest = b""
         self._skipping = False
         loop.watch(self._fd, self._read)
@@ -60,7 +63,7 @@ class Control:
     def remove(self) -> None:
         self.close()
         try:
-            os.unlink(self.path)
+            remove_file(self.path)
         except OSError:  # it is gone already, or the folder is not ours
             return
 
