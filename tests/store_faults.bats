@@ -117,6 +117,8 @@ stop_pool() {
 		start_pool $settings
 		seq 3 | xargs -P3 -I{} psql -XAtc 'SELECT pg_sleep(0.1)' "$POOL_URL" >/dev/null
 		refuses 1 "pools its connections by transaction" pp_lock --store "$POOL_URL" L touch ran
+		run -1 timeout 60 pp_cron --store "$POOL_URL" <(echo '@daily touch ran')
+		has "$output" "pools its connections by transaction"
 		same "$(psql -XAtc 'SHOW idle_session_timeout' "$POOL_URL")" 0
 		stop_pool
 	done

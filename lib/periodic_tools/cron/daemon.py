@@ -20,6 +20,7 @@ from periodic_tools.core.calendar.duration import format_duration
 from periodic_tools.core.calendar.schedule import Reboot
 from periodic_tools.core.errors import Failure
 from periodic_tools.core.shortcuts import signal
+from periodic_tools.core.store.base import UnfitStore
 from periodic_tools.core.system.loop import NEVER
 from periodic_tools.core.system.signals import FATAL_SIGNALS, without_echo
 from periodic_tools.core.system.threads import Clerk
@@ -63,6 +64,7 @@ class Daemon:
         self._loader = Clerk(site.loop)
         self._stops = 0
         self._is_loaded = False
+        self._has_refused = False
         stop_signals = [number for number in FATAL_SIGNALS if number not in _RELOAD_SIGNALS]
         self._loop.on_signals(stop_signals, without_echo(self._stop))
         self._loop.on_signals(_RELOAD_SIGNALS, lambda number: self._look_at_files(at_once=True))
@@ -87,7 +89,7 @@ class Daemon:
                 break
             self._loop.wait(next_start)
         self._wind_up()
-        return int(until_done and self.site.any_failed)
+        return int(self._has_refused or (until_done and self.site.any_failed))
 
     def start(self, job: Job, occasion: Occasion) -> CronRun:
         run = CronRun(self.site, self.planner, job, occasion, self.active)
@@ -102,6 +104,11 @@ class Daemon:
 
     def _start_first_runs(self, answer: object) -> None:
         """Once we know which jobs are paused, or that the store cannot say."""
+        if isinstance(answer, UnfitStore):  # to stay up would look like health
+            self.site.books.archive.complain(answer)
+            self._has_refused = True
+            self._stop(0)
+            return
         for job, occasion in self.planner.at_start(time.time()):
             self.start(job, occasion)
 

@@ -35,6 +35,10 @@ KEPT_KEYS = 30
 _SLOT_PAUSE = 0.02  # no store can wait for one of several locks
 
 
+class UnfitStore(Failure):
+    """It can be reached, but could not keep our promises. A later try would not help."""
+
+
 class Lock(ABC):
     # A job inherits these, so that the lock outlives a kill -9 of its holder while the job runs.
     fds: Sequence[int] = ()

@@ -33,6 +33,7 @@ import psycopg
 
 from periodic_tools.core.calendar.duration import format_duration, parse_duration
 from periodic_tools.core.errors import Failure
+from periodic_tools.core.store.base import UnfitStore
 from periodic_tools.core.store.postgres.connecting import SideConnection, connect, first_line, read_url
 from periodic_tools.core.system.guard import Guard
 from periodic_tools.core.system.threads import start_thread
@@ -170,7 +171,7 @@ class Session:
                     theirs.add(int(answer))
                 ours = {self.query(_BACKEND)[0][0] for _ in range(2)}
                 if self.backend in theirs or len(theirs) > 1 or ours != {self.backend}:
-                    raise Failure(f"cannot use the database: {_POOLED}")
+                    raise UnfitStore(f"cannot use the database: {_POOLED}")
 
     def _execute(self, cursor_class: type[psycopg.Cursor[Any]], sql: str, values: Values | None) -> Rows:
         with self._turn:
