@@ -177,7 +177,17 @@ def test_only_a_marker_or_its_remains_may_be_replaced(connect):
     for text in [*(whole[:size] for size in range(len(whole) + 1)), bytes(4096), b"\xef\xbb\xbfa,periodic_v1\r\n\r\n"]:
         Path("k").write_bytes(text)
         store.check_markable(os.path.abspath("k"))
-    for text in ("José\nZoë\n", "José", "4242\n", "#!/bin/sh", "a,b", "{}", "\x7fELF\0\0", "x\n1,periodic_v1\n"):
+    for text in (
+        "José\nZoë\n",
+        "José",
+        "4242\n",
+        "4242",
+        "#!/bin/sh",
+        "a,b",
+        "{}",
+        "\x7fELF\0\0",
+        "x\n1,periodic_v1\n",
+    ):
         Path("k").write_text(text)
         with pytest.raises(Failure, match="is not a marker"):
             store.check_markable(os.path.abspath("k"))
@@ -307,6 +317,19 @@ def test_another_period_or_frequency_starts_afresh(connect):
         assert journal.take([b"a"], 1).ours == [b"a"]
         journal.record([([b"a"], 0)], [b"a"])
         journal.close()
+
+
+@pytest.mark.parametrize(
+    ("written", "opened", "cause"), [("day 20270102", "", "with --every day"), ("", "day 20270102", "without --every")]
+)
+def test_a_journal_is_either_periodic_or_not(connect, written, opened, cause):
+    journal = connect().journal("j", written)
+    journal.record([(journal.take([b"a"], 1).ours, 0)], [b"a"])
+    journal.close()
+    for read_only in (True, False):
+        with pytest.raises(Failure, match=f"j was written {cause};"):
+            connect().journal("j", opened, read_only)
+    connect().journal("j2", opened).close()
 
 
 @only_files

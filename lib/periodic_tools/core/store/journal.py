@@ -10,9 +10,17 @@ from __future__ import annotations
 import sys
 from abc import ABC, abstractmethod
 
+from periodic_tools.core.errors import Failure
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterator
+
+
+def other_kind(name: str, frequency: str) -> Failure:
+    """For a journal that has periods where the caller has none, or the reverse. `frequency` is the journal's."""
+    kept = f"with --every {frequency}" if frequency else "without --every"
+    return Failure(f"{name} was written {kept}; do the same, or use another name")
 
 
 class Taken:

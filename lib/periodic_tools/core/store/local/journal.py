@@ -20,7 +20,7 @@ from codecs import BOM_UTF8
 from periodic_tools.core.errors import BUSY, Failure, attempt, write_all
 from periodic_tools.core.files import open_file, real_path, replace_file
 from periodic_tools.core.names import digest
-from periodic_tools.core.store.journal import Carrier, Journal, Taken
+from periodic_tools.core.store.journal import Carrier, Journal, Taken, other_kind
 from periodic_tools.core.store.local.ids import Ascending, IdSet, decode_lines, encode_lines
 from periodic_tools.core.store.local.locks import acquire, open_lock
 
@@ -227,8 +227,7 @@ class FileJournal(Journal):
         if line.endswith(b"\r\n"):
             raise Failure(f"{self._path} has been saved with CRLF line ends; convert it with dos2unix")
         if bool(words[3:]) != bool(wanted[3:]):
-            kept = f"with --every {os.fsdecode(words[3])}" if words[3:] else "without --every"
-            raise Failure(f"{self._path} was written {kept}; do the same, or use another file")
+            raise other_kind(self._path, os.fsdecode(words[3]) if words[3:] else "")
         return words == wanted
 
 

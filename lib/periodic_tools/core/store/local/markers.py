@@ -114,7 +114,8 @@ def _was_marker(data: bytes) -> bool:
     if not text.strip() or (comma + rest).startswith(_SUFFIX[:-1]):
         return True
     is_cut_short = not text.endswith("\n") and _SUFFIX.startswith(comma + rest)
-    return is_cut_short and (bool(rest) or not key.strip(_KEY_LETTERS))
+    is_dated = "20".startswith(key) or "202" <= key[:3] <= "209"  # unlike most pids and counts
+    return is_cut_short and (bool(rest) or (is_dated and not key.strip(_KEY_LETTERS)))
 
 
 def _keys_file(path: str) -> str:

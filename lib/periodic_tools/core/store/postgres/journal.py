@@ -15,7 +15,7 @@ import os
 from collections.abc import Iterator
 
 from periodic_tools.core.errors import Failure, warn
-from periodic_tools.core.store.journal import Journal, Taken
+from periodic_tools.core.store.journal import Journal, Taken, other_kind
 from periodic_tools.core.store.postgres.locks import UNLOCK_MANY, lock_number, unlock_if_held
 from periodic_tools.core.store.postgres.session import Session
 from periodic_tools.core.store.postgres.table import LONGEST_KEY, UNSYNCED, deletion, record_key
@@ -27,6 +27,9 @@ _SMALLEST_WINDOW = 16
 _FAIR_SHARE_OF_LOCKS = 512
 _FEWEST_TAKEN = 16
 
+_OPEN = """SELECT extract(epoch FROM now())::float8,
+(SELECT name FROM periodic_tools WHERE kind = 'job' AND name = %(timeless)s LIMIT 1),
+(SELECT name FROM periodic_tools WHERE kind = 'job' AND name > %(timeless)s AND name < %(last)s LIMIT 1)"""
 # A subquery for each ID is one look into the index. The planner would turn a join or IN into a scan of the batch.
 _ROW = "FROM periodic_tools WHERE kind = 'job' AND name = %(name)s AND key = offered.key"
 _STATUS = f"(SELECT value {_ROW} AND (value = '0' OR at >= to_timestamp(%(began)s)))"
@@ -67,7 +70,11 @@ class PostgresJournal(Journal):
         self._session = session
         self._timeless_name = record_key(name, _LONGEST_BATCH_NAME) + b"\0"
         self._name = self._timeless_name + os.fsencode(period)
-        self._began = session.query("SELECT extract(epoch FROM now())::float8")[0][0]
+        names = {"timeless": self._timeless_name, "last": self._timeless_name + b"\xff"}
+        ((self._began, timeless, periodic),) = session.query(_OPEN, names)
+        ours, other = (periodic, timeless) if period else (timeless, periodic)
+        if other and not ours:  # release 0.1 allowed both under one name
+            raise other_kind(name, os.fsdecode(other.removeprefix(self._timeless_name)).partition(" ")[0])
         self._ours: dict[bytes, list[int]] = {}  # with their locks
         self._failed_here: set[bytes] = set()  # if one is offered again, it runs again, as it would on one host
         self._window = _SMALLEST_WINDOW
