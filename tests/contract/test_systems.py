@@ -63,6 +63,14 @@ def test_a_timeout_ends_a_job_that_is_not_dumpable(way, prefix, site):
     assert not job_is_alive(site)
 
 
+@pytest.mark.parametrize("option", [pytest.param("subset=pid", marks=needs_own_proc)])
+def test_without_proc_locks_a_living_holder_is_no_leftover(option, site):
+    site.give_to_stranger()
+    call = site.start([*with_proc(option), "pp_lock", "L", "pp_lock", "L", "true"])
+    assert call.status() == 75
+    assert re.fullmatch(r"pp_lock: L is held by pid \d+ \(.*\) for \S+\n", call.stderr.whole())
+
+
 PRETEND_MACOS = """import os, select, signal, sys, _signal
 sys.platform = "darwin"
 for module in (os, select, signal, _signal):

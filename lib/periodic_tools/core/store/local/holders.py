@@ -36,8 +36,20 @@ def _holder(process: procfs.Process, leftover: bool) -> Holder:
 
 
 def _lockers(inode: int) -> list[int]:
-    rows = [line.split() for line in procfs.read("/proc/locks").splitlines()]
+    rows = [line.split() for line in _lock_table()]
     return sorted({int(row[4]) for row in rows if row[1] == b"FLOCK" and row[5].endswith(b":%d" % inode)})
+
+
+def _lock_table() -> list[bytes]:
+    """/proc/locks. Where /proc is mounted with subset=pid, each descriptor still shows its own line of it."""
+    if os.path.exists("/proc/locks"):
+        return procfs.read("/proc/locks").splitlines()
+    table = []
+    for process in procfs.processes():
+        for fd in procfs.descriptors(process.pid):
+            lines = procfs.read(f"/proc/{process.pid}/fdinfo/{fd}").splitlines()
+            table += [line.removeprefix(b"lock:") for line in lines if line.startswith(b"lock:")]
+    return table
 
 
 def _holds(pid: int, target: os.stat_result) -> bool:
