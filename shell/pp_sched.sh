@@ -318,7 +318,7 @@ _sch_wait_for_own() {
 
 _sch_run_job() {
 	exec 57>&- 58<&- 59<"$_sch_tag_files/${_sch_detail% *}"
-	export PP_JOB_TAGS="$_sch_tags.${_sch_detail#* }"
+	export PP_ATTEMPT=1 PP_JOB_TAGS="$_sch_tags.${_sch_detail#* }"
 	if [ -n "${JOB_TERM_CB-}" ]; then
 		_sch_find_pid
 		"$JOB_TERM_CB" setup "$_sch_job" "$_sch_pid" || exit "$?"

@@ -29,6 +29,10 @@ prints() {
 	done
 }
 
+@test "a job sees PP_ATTEMPT, and not an outer job's" {
+	PP_ATTEMPT=3 prints 'job() { printenv PP_ATTEMPT; }; go a' 1 status=0
+}
+
 @test "jobs are functions that see the script's variables and the extra arguments" {
 	prints 'secret=s; job() { echo "$1 $# $2 $secret"; [ $1 != b ] || exit 3; [ $1 != c ] || return 4; }
 		JOB_DONE_CB=note SCHED_FINALIZE_CB=lists; go "a	b
