@@ -440,3 +440,19 @@ marker() { echo "times/per${2:-day}.${T//\//_}_${1//\//_}"; }
 	exits 143
 	no_survivors
 }
+
+@test "so does a TERM that comes before we wait for the config" {
+	echo "sh -c '$HOLD'" >>conf
+	cat >sitecustomize.py <<-'EOF'
+		import os, sys, time
+		def interrupt(event, details):
+		    if event == "import" and details[0].endswith(".periodic.tick"):
+		        while not os.path.exists("ready"):
+		            time.sleep(0.01)
+		        os.kill(os.getpid(), 15)
+		sys.addaudithook(interrupt)
+	EOF
+	PYTHONPATH=$T start periodic conf 2>err
+	exits 143
+	no_survivors
+}

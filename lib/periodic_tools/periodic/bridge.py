@@ -73,6 +73,7 @@ class SourcedConfig(Config):
         with open(os.path.join(os.path.dirname(__file__), "bridge.bash"), "rb") as file:
             script = os.fsdecode(file.read())
         argv = ["bash", "-c", script, called_as, path, source, str(writer), str(hold), str(int(now))]
+        loop.on_signals(FATAL_SIGNALS, self._stop)  # before there is a child to orphan; `load` hears of them
         self._pid = spawn(argv, environment, fds | {1: stdout}, program=find_bash(environment))
         for fd in fds.values():
             os.close(fd)
@@ -81,7 +82,6 @@ class SourcedConfig(Config):
 
     def load(self) -> bool:
         """Wait for the config. False if it ended the run with `exit 0`."""
-        self._loop.on_signals(FATAL_SIGNALS, self._stop)
         while self._code is None and not (self._report.endswith(b"\0\0") and self._parse()):
             self._loop.wait()
         self._loop.restore_signals(FATAL_SIGNALS)
