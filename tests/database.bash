@@ -15,7 +15,7 @@ setup() {
 	common_setup
 	postgres sql "CREATE DATABASE t$BATS_TEST_NUMBER"
 	URL=$(cat "$CLUSTER/url")/t$BATS_TEST_NUMBER
-	export URL PP_STORE_TIMEOUT=6
+	export URL PP_STORE_TIMEOUT=${STORE_TIMEOUT:-30} # a short one mistakes a busy machine for an outage
 }
 
 sql() { postgres sql "$1" "t$BATS_TEST_NUMBER"; }

@@ -3,6 +3,8 @@
 load helpers
 load database
 
+export STORE_TIMEOUT=6
+
 teardown() {
 	[[ -e $CLUSTER/data/postmaster.pid ]] || postgres start
 	unblock

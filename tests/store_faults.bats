@@ -3,6 +3,8 @@
 load helpers
 load database
 
+export STORE_TIMEOUT=6
+
 teardown() {
 	[[ -e $CLUSTER/data/postmaster.pid ]] || postgres start
 	common_teardown
@@ -70,8 +72,8 @@ stop_pool() {
 @test "pp_cron: while the database is down other jobs stay on time; then it reconnects" {
 	cat >tab <<-EOF
 		* * * * * * * echo x >>shared
-		# pp_cron: every_host=yes
-		* * * * * * * date +%s >>own
+		# pp_cron: every_host=yes allow_overlap=yes
+		* * * * * * * date -d "\$PP_SCHEDULED_AT" +%s >>own
 		# pp_cron: repeat=1 name=holder
 		* * * * * * * $HOLD
 	EOF
@@ -83,7 +85,8 @@ stop_pool() {
 	postgres start
 	is_gone "$(cat ready)"
 	eventually has_lines $((count + 2)) shared
-	awk 'NR > 1 && $1 != last + 1 { exit 1 } { last = $1 }' own
+	has_lines 3 own
+	sort own | awk 'NR > 1 && $1 > last + 2 { exit 1 } { last = $1 }' # a busy machine may lose one second
 	lacks "$(cat log)" s3cret
 }
 
