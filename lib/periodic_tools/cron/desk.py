@@ -21,6 +21,7 @@ from functools import partial
 
 from periodic_tools.core.calendar.timetable import LATEST_START
 from periodic_tools.core.errors import Failure
+from periodic_tools.core.jobs.runner import SHORTAGE_PATIENCE
 from periodic_tools.core.store.holders import describe
 from periodic_tools.core.system.loop import ignore
 from periodic_tools.core.system.spawn import is_shortage
@@ -331,9 +332,11 @@ class Desk:
         for request in requests:
             request.locks = []  # a lock is only ever dropped here with its session
             claim = request.claim
-            is_stale = time.monotonic() - request.made > LATEST_START and not (claim and claim.catch_up)
+            age = time.monotonic() - request.made
+            is_stale = age > LATEST_START and not (claim and claim.catch_up)
+            is_hopeless = request.shortage and not self._holding and age > SHORTAGE_PATIENCE  # no run will free any
             is_overtaken = claim and newest[request.job] is not request
-            if is_stale or is_overtaken or (self.shared and not claim):
+            if is_stale or is_hopeless or is_overtaken or (self.shared and not claim):
                 request.on_answer(failure)
                 continue
             self._waiting.append(request)

@@ -66,7 +66,7 @@ DONE = "done"
 UNLIMITED = 1 << 30
 _STARTS_PER_TURN = 8  # between two looks at signals and deadlines
 _SHORTAGE_PAUSE = 0.1
-_SHORTAGE_PATIENCE = 30
+SHORTAGE_PATIENCE = 30
 
 
 class Owner:
@@ -204,7 +204,7 @@ class Runner:
         now = time.monotonic()
         if self._short_since is None or self.taken > 1:  # a job of ours will free something when it ends
             self._short_since = now
-        if now - self._short_since > _SHORTAGE_PATIENCE:
+        if now - self._short_since > SHORTAGE_PATIENCE:
             return False
         self.pipes.abandon_strays()
         self._rest(_SHORTAGE_PAUSE)
