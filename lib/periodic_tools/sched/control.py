@@ -51,7 +51,9 @@ class Control:
             found = place.resolve()
             if not (found and stat.S_ISFIFO(found.st_mode)):
                 raise Failure(f"cannot use {path}: it is not a FIFO")
-            self._fd = os.open(place.as_path(), os.O_RDWR | os.O_NONBLOCK)  # as a writer too, we never see its end
+            flags = os.O_RDWR | os.O_NONBLOCK  # as a writer too, we never see its end
+            # For /dev/fd/N, `open` would give a copy of that descriptor, without these flags.
+            self._fd = os.open(place.as_path(), flags) if place.in_proc else place.open(flags)
         self._rest = b""
         self._skipping = False
         loop.watch(self._fd, self._read)

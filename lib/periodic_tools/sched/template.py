@@ -162,8 +162,9 @@ class Syntax:
 
 def _may_be_repetition(braces: re.Match[bytes], count: int) -> bool:
     """Whether {count} reads as part of a regular expression, as in [0-9]{3} or ^a{2}, and not as in out{2}.txt."""
-    start = re.split(_WORD_END, braces.string[: braces.start()][-_NEARBY:])[-1]
-    end = re.split(_WORD_END, braces.string[braces.end() :][:_NEARBY])[0]
+    left, right = braces.span()
+    start = re.split(_WORD_END, braces.string[max(0, left - _NEARBY) : left])[-1]
+    end = re.split(_WORD_END, braces.string[right : right + _NEARBY])[0]
     if start.endswith((b"]", b")", b"\\")):
         return True
     if count < 2 or start[-1:] in (b"", b"/", b"=", b"}"):
