@@ -138,7 +138,7 @@ ids() { printf '%s\n' "$@" >ids; }
 	same "$output" $'pp_sched: stopped: no job started or finished for 200ms\npp_sched: 2 never started'
 	same "$(outcomes)" "a:unfinished b:undispatched c:undispatched"
 	SCHED_TIMEOUT_S=0.2 run -82 pp_sched -a ids -j1 --idle-timeout 0.2 -c 'sleep 300'
-	has "$output" "timed out"
+	same "$(grep -v 'never started$' <<<"$output")" "pp_sched: stopped: the batch timed out after 200ms"
 	for signal in USR1:83 INT:130 TERM:84; do
 		rm -f ready
 		start pp_sched -a ids -j2 --report report sh -c "$HOLD"

@@ -86,7 +86,7 @@ stop_pool() {
 	is_gone "$(cat ready)"
 	eventually has_lines $((count + 2)) shared
 	has_lines 3 own
-	sort own | awk 'NR > 1 && $1 > last + 2 { exit 1 } { last = $1 }' # a busy machine may lose one second
+	sort own | awk 'NR > 1 && $1 != last + 1 { exit 1 } { last = $1 }'
 	lacks "$(cat log)" s3cret
 }
 
