@@ -30,7 +30,8 @@ Usage:
   write   records that the period KEY is done.
 
 FREQ is hour, day, week, month, quarter or year; an interval, such as 15m, 6h or
-2d; or a cron schedule, such as '0 3 * * mon-fri'.
+2d; or a cron schedule, such as '0 3 * * mon-fri'. An option may also stand just
+after the action.
 
 Options:
   --force           Take the work as due, even if it is done.

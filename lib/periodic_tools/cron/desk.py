@@ -5,9 +5,10 @@ come together share their round trips. The claim comes first, so a skip is count
 replica only.
 
 If a database is away, a request is tried again each second, until it is five minutes old or
-the job's next one comes. So is one that we lack descriptors or memory for. If this host's own
-store fails otherwise, as on a full disk, the run goes ahead, since it may be what cleans that
-disk. The timetable and the daemon's own count already keep it from running twice here.
+the job's next one comes. So is one that we lack descriptors or memory for, but only for 30 s
+if no run could free any. If this host's own store fails otherwise, as on a full disk, the run
+goes ahead, since it may be what cleans that disk. The timetable and the daemon's own count
+already keep it from running twice here.
 
 A run that has ended waits for its record in `write`. That wait is short: there is none while a
 database is known to be away, and it ends when the store has been silent for two seconds.
