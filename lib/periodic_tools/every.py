@@ -74,7 +74,7 @@ class _EveryCall:
             raise Failure("the marker's name is empty")
 
     def _read_options(self, argv: list[str]) -> list[str]:
-        from periodic_tools.core.usage import parse
+        from periodic_tools.core.usage import check_combinations, parse
 
         _catch_slips(argv)
         options = parse(USAGE, argv, options_first=True, actions=_ACTIONS)
@@ -82,7 +82,7 @@ class _EveryCall:
         self.as_json = options["--json"]
         self.ok_status = options["--ok-status"]
         self.store = options["--store"]
-        cli.check_combinations(options, excludes={}, needs={"--ok-status": "run"})
+        check_combinations(options, excludes={}, needs={"--ok-status": "run"})
         if options["--at"] is not None:
             from periodic_tools.core.calendar.dates import parse_date
 

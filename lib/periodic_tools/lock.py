@@ -72,8 +72,10 @@ class _LockCall:
 
     def read(self, options: Arguments) -> None:
         from periodic_tools.core.calendar.duration import parse_duration
+        from periodic_tools.core.usage import check_combinations
+        from periodic_tools.core.values import whole_number
 
-        cli.check_combinations(options, excludes={"--shared": "--slots --exclusive -e"}, needs={})
+        check_combinations(options, excludes={"--shared": "--slots --exclusive -e"}, needs={})
         self.shared = options["--shared"]
         self.inherited = not options["--close"]
         self.quiet = options["--quiet"]
@@ -84,9 +86,9 @@ class _LockCall:
         if options["--nonblock"]:
             self.wait = 0
         if options["--slots"] is not None:
-            self.slots = cli.whole_number(options["--slots"], "--slots", most=10_000)
+            self.slots = whole_number(options["--slots"], "--slots", most=10_000)
         if options["--conflict-exit"] is not None:
-            self.busy_status = cli.whole_number(options["--conflict-exit"], "--conflict-exit", 0, 255)
+            self.busy_status = whole_number(options["--conflict-exit"], "--conflict-exit", 0, 255)
         if options["--max-time"] is not None:
             self.rules = Rules()
             self.rules.set("timeout", options["--max-time"], "--max-time")

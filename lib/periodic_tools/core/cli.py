@@ -1,4 +1,4 @@
-"""What every command does first and last: check its options' values, print, exit."""
+"""What every command does first and last: start, print, exit."""
 
 from __future__ import annotations
 
@@ -74,46 +74,3 @@ def emit_json(value: object) -> None:
     import json
 
     emit(json.dumps(value) + "\n")
-
-
-def is_given(options: Arguments, name: str) -> bool:
-    return options.get(name) not in (None, False, [])
-
-
-def at_most_one(options: Arguments, *names: str) -> str:
-    """The one of these options that is given, if any."""
-    given = [name for name in names if is_given(options, name)]
-    if len(given) > 1:
-        raise Failure(f"{given[0]} and {given[1]} exclude each other")
-    return given[0] if given else ""
-
-
-def check_combinations(options: Arguments, excludes: dict[str, str], needs: dict[str, str]) -> None:
-    """Each table gives, for an option, some others: all that it excludes, or those of which it needs one."""
-    for name, others in excludes.items():
-        for other in others.split():
-            at_most_one(options, name, other)
-    for name, others in needs.items():
-        if is_given(options, name) and not any(is_given(options, other) for other in others.split()):
-            raise Failure(f"{name} needs {' or '.join(others.split())}")
-
-
-def one_of(text: str, name: str, choices: tuple[str, ...]) -> str:
-    word = text.strip().lower()
-    if word not in choices:
-        raise Failure(f"{name} must be {', '.join(choices[:-1])} or {choices[-1]}, not '{text}'")
-    return word
-
-
-def whole_number(text: str, name: str, least: int = 1, most: int = 10**9) -> int:
-    digits = text.strip()
-    if not (digits.isascii() and digits.isdigit() and len(digits) < 30 and least <= int(digits) <= most):
-        raise Failure(f"{name} must be a whole number from {least} to {most}, not '{text}'")
-    return int(digits)
-
-
-def yes_or_no(text: str, name: str) -> bool:
-    word = text.strip().lower()
-    if word not in ("1", "yes", "true", "on", "0", "no", "false", "off", ""):
-        raise Failure(f"{name} must be yes or no, not '{text}'")
-    return word in ("1", "yes", "true", "on")

@@ -63,6 +63,28 @@ def parse(
     return arguments
 
 
+def _is_given(options: Arguments, name: str) -> bool:
+    return options.get(name) not in (None, False, [])
+
+
+def at_most_one(options: Arguments, *names: str) -> str:
+    """The one of these options that is given, if any."""
+    given = [name for name in names if _is_given(options, name)]
+    if len(given) > 1:
+        raise Failure(f"{given[0]} and {given[1]} exclude each other")
+    return given[0] if given else ""
+
+
+def check_combinations(options: Arguments, excludes: dict[str, str], needs: dict[str, str]) -> None:
+    """Each table gives, for an option, some others: all that it excludes, or those of which it needs one."""
+    for name, others in excludes.items():
+        for other in others.split():
+            at_most_one(options, name, other)
+    for name, others in needs.items():
+        if _is_given(options, name) and not any(_is_given(options, other) for other in others.split()):
+            raise Failure(f"{name} needs {' or '.join(others.split())}")
+
+
 def _narrow(forms: str, options: list[Option], given: list[str]) -> str:
     """A usage text without the options that play no part, since docopt compares each option with every other."""
     lines = [forms, ""]

@@ -16,9 +16,9 @@ from itertools import takewhile
 from periodic_tools.core.calendar.schedule import parse_schedule
 from periodic_tools.core.calendar.terms import MONTH, WEEKDAY, FieldKind
 from periodic_tools.core.calendar.zones import find_zone
-from periodic_tools.core.cli import whole_number
 from periodic_tools.core.errors import Failure
 from periodic_tools.core.names import digest
+from periodic_tools.core.values import whole_number
 from periodic_tools.cron.job import Job, checked_text, checked_variable, file_stem, is_showable
 from periodic_tools.cron.jobfile import JobFile
 

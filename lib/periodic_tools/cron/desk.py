@@ -25,7 +25,7 @@ from periodic_tools.core.errors import Failure
 from periodic_tools.core.jobs.runner import SHORTAGE_PATIENCE
 from periodic_tools.core.store.holders import describe
 from periodic_tools.core.system.loop import ignore
-from periodic_tools.core.system.spawn import is_shortage
+from periodic_tools.core.system.start_failures import is_shortage
 from periodic_tools.core.system.threads import Clerk, start_thread
 
 TYPE_CHECKING = False

@@ -4,8 +4,8 @@ Programs in Go, such as supercronic, write long flags with one dash. Left alone,
 would be read as `-o verlapping`.
 """
 
-from periodic_tools.core.cli import yes_or_no
 from periodic_tools.core.errors import Failure
+from periodic_tools.core.values import yes_or_no
 
 _SWITCHES = {
     "debug": ["--verbose"],

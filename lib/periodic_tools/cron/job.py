@@ -14,10 +14,10 @@ from periodic_tools.core.alerts.settings import ALERT_KEYS, AlertSettings
 from periodic_tools.core.calendar.duration import parse_duration
 from periodic_tools.core.calendar.schedule import Every, Schedule, parse_schedule
 from periodic_tools.core.calendar.zones import check_tz_variable, find_zone
-from periodic_tools.core.cli import whole_number, yes_or_no
 from periodic_tools.core.errors import Failure, printable
 from periodic_tools.core.jobs.spec import RULE_KEYS, Rules
 from periodic_tools.core.names import HOST, digest
+from periodic_tools.core.values import whole_number, yes_or_no
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import os
 
-from periodic_tools.core import cli
 from periodic_tools.core.errors import Failure, warn
-from periodic_tools.core.usage import parse
+from periodic_tools.core.usage import at_most_one, check_combinations, parse
+from periodic_tools.core.values import one_of
 from periodic_tools.cron.foreign_flags import translate
 
 TYPE_CHECKING = False
@@ -88,8 +88,8 @@ def _main(argv: list[str]) -> int:
 
 def _mode(options: Arguments, paths: list[str]) -> str:
     """Empty for the daemon."""
-    mode = cli.at_most_one(options, *_FILE_MODES, *_CLIENT_MODES)
-    cli.check_combinations(options, _EXCLUDES, _NEEDS)
+    mode = at_most_one(options, *_FILE_MODES, *_CLIENT_MODES)
+    check_combinations(options, _EXCLUDES, _NEEDS)
     if options["--schedule"] is not None and (paths or mode not in _FILE_MODES):
         raise Failure("--schedule needs --next or --test, and no PATH")
     if mode == "--history" and len(paths) > 1:
@@ -144,5 +144,5 @@ def _job_defaults(options: Arguments) -> dict[str, str]:
     if options["--on-stop"] is not None:
         from periodic_tools.core.jobs.spec import ON_STOP_CHOICES
 
-        defaults["on_stop"] = cli.one_of(options["--on-stop"], "--on-stop", ON_STOP_CHOICES)
+        defaults["on_stop"] = one_of(options["--on-stop"], "--on-stop", ON_STOP_CHOICES)
     return defaults

@@ -11,6 +11,7 @@ from periodic_tools.core import cli
 from periodic_tools.core.calendar.schedule import Reboot, schedule_surprises
 from periodic_tools.core.calendar.timetable import Appointment, Timetable
 from periodic_tools.core.errors import warn
+from periodic_tools.core.values import whole_number
 from periodic_tools.cron.job import Job
 
 TYPE_CHECKING = False
@@ -26,7 +27,7 @@ _LINES_PER_WRITE = 1000
 
 def preview(loaded: Loaded, options: Arguments) -> int:
     """The exit status. It reports the errors in `loaded` itself, which should be read with `checking` set."""
-    count = 0 if options["--test"] else cli.whole_number(options["--next"], "--next", most=1_000_000)
+    count = 0 if options["--test"] else whole_number(options["--next"], "--next", most=1_000_000)
     for message in loaded.errors:
         warn(message)
     for message in loaded.warnings:

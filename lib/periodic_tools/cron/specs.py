@@ -5,7 +5,8 @@ from __future__ import annotations
 import os
 
 from periodic_tools.core.jobs.spec import JobSpec, Rules
-from periodic_tools.core.system.spawn import Placement, caller_environment, without_store
+from periodic_tools.core.system.placement import Placement
+from periodic_tools.core.system.spawn import caller_environment, without_store
 from periodic_tools.core.system.tree import TAGS
 
 TYPE_CHECKING = False

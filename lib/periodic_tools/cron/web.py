@@ -13,9 +13,9 @@ from typing import Any
 
 from prometheus_client import CollectorRegistry, generate_latest
 
-from periodic_tools.core.cli import whole_number
 from periodic_tools.core.errors import Failure, attempt
 from periodic_tools.core.system.threads import start_thread
+from periodic_tools.core.values import whole_number
 from periodic_tools.cron.daemon import Daemon
 from periodic_tools.cron.metrics import Metrics
 from periodic_tools.cron.service import Service

@@ -11,8 +11,8 @@ from datetime import UTC, tzinfo
 from periodic_tools.core.alerts.channels import CHANNELS
 from periodic_tools.core.calendar.duration import parse_duration
 from periodic_tools.core.calendar.zones import find_zone
-from periodic_tools.core.cli import one_of
 from periodic_tools.core.errors import Failure
+from periodic_tools.core.values import one_of
 from periodic_tools.cron.job import KEYS, Job, unknown_key
 from periodic_tools.cron.jobfile import JobFile
 from periodic_tools.cron.yamltree import Misread, Node, read_documents

@@ -14,11 +14,12 @@ from periodic_tools.core import errors
 from periodic_tools.core.errors import Failure, attempt
 from periodic_tools.core.system.builds import memory_file
 from periodic_tools.core.system.signals import FATAL_SIGNALS, describe_exit
-from periodic_tools.core.system.spawn import Placement, find_bash, move_up, parse_environment, spawn
+from periodic_tools.core.system.spawn import find_bash, move_up, parse_environment, spawn
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from periodic_tools.core.system.loop import Loop
+    from periodic_tools.core.system.placement import Placement
     from periodic_tools.core.system.spawn import Environment
 
 _LARGEST_CONFIG = 1 << 20
@@ -45,6 +46,8 @@ class Config:
 
     def placement(self, umask: int | None = None) -> Placement:
         """What a child must inherit from the config's shell, where that differs from what we have."""
+        from periodic_tools.core.system.placement import Placement
+
         return Placement(umask=None if umask == _own_umask() else umask)
 
     def close(self) -> None:

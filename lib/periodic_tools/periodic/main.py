@@ -89,8 +89,7 @@ def _asks_for_check(argv: list[str]) -> bool:
 
 
 def _main(argv: list[str]) -> int:
-    options = _read_options(argv)
-    kind = _kind_of_report(options)
+    options, kind = _read_options(argv)
     now = time.time()
     loop = Loop()
     path, folders = _interpret(options["SOURCE"])
@@ -116,19 +115,16 @@ def _main(argv: list[str]) -> int:
         config.close()
 
 
-def _read_options(argv: list[str]) -> cli.Arguments:
+def _read_options(argv: list[str]) -> tuple[cli.Arguments, str | None]:
+    """All the options, and the one that asks for a report, if any does."""
     if not any(word.startswith("-") for word in argv):  # an hourly tick has none, and docopt would double its time
-        return {"SOURCE": argv}
-    from periodic_tools.core.usage import parse
+        return {"SOURCE": argv}, None
+    from periodic_tools.core.usage import at_most_one, check_combinations, parse
 
-    return parse(USAGE, argv)
-
-
-def _kind_of_report(options: cli.Arguments) -> str | None:
-    """The option that asks for a report, if there is one."""
-    mode = cli.at_most_one(options, *_REPORTS, "--mark-done")
-    cli.check_combinations(options, _EXCLUDES, _NEEDS)
-    return mode if mode in _REPORTS else None
+    options = parse(USAGE, argv)
+    mode = at_most_one(options, *_REPORTS, "--mark-done")
+    check_combinations(options, _EXCLUDES, _NEEDS)
+    return options, mode if mode in _REPORTS else None
 
 
 def _interpret(sources: list[str]) -> tuple[str | None, list[str]]:

@@ -6,11 +6,11 @@ import os
 
 from periodic_tools.core.alerts.settings import ALERT_KEYS, AlertSettings, check_ping_url
 from periodic_tools.core.calendar.duration import parse_duration
-from periodic_tools.core.cli import whole_number, yes_or_no
 from periodic_tools.core.errors import Failure, warn
 from periodic_tools.core.jobs.spec import RULE_KEYS, Rules
 from periodic_tools.core.store import store_url
 from periodic_tools.core.store.part_names import ROOT_LOCKFILE
+from periodic_tools.core.values import whole_number, yes_or_no
 from periodic_tools.periodic.folders import Folder, base_folder
 from periodic_tools.periodic.locations import absolute, default_folders, users_state
 

@@ -5,10 +5,10 @@ from __future__ import annotations
 import os
 import stat
 
-from periodic_tools.core.cli import whole_number
 from periodic_tools.core.errors import Failure, attempt
 from periodic_tools.core.files import remove_file
 from periodic_tools.core.places import Place
+from periodic_tools.core.values import whole_number
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from periodic_tools.core.alerts.channels import CHANNELS, Channel
-from periodic_tools.core.cli import one_of
 from periodic_tools.core.errors import Failure
+from periodic_tools.core.values import one_of
 
 ALERT_KEYS = (*CHANNELS, *(key for channel in CHANNELS.values() for key in channel.other_keys), "ping", "alert_on")
 

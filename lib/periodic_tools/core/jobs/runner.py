@@ -43,7 +43,7 @@ from periodic_tools.core.jobs.result import (
 )
 from periodic_tools.core.shortcuts import deque, heappop, heappush
 from periodic_tools.core.system.loop import ignore
-from periodic_tools.core.system.spawn import Shortage, start_failure
+from periodic_tools.core.system.start_failures import Shortage, start_failure
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -9,7 +9,8 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
 
-    from periodic_tools.core.system.spawn import Argv, Environment, Placement
+    from periodic_tools.core.system.placement import Placement
+    from periodic_tools.core.system.spawn import Argv, Environment
 
 _LONGEST_BACKOFF = 3600
 ON_STOP_CHOICES = ("signal", "finish")
@@ -32,7 +33,7 @@ class Rules:
     def set(self, rule: str, text: str, called: str) -> None:
         """`called` is the option, key or variable that the text came from."""
         from periodic_tools.core.calendar.duration import parse_duration
-        from periodic_tools.core.cli import one_of, whole_number
+        from periodic_tools.core.values import one_of, whole_number
 
         readers: dict[str, Callable[[str, str], object]] = {
             "timeout": parse_duration,

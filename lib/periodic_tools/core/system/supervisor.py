@@ -21,7 +21,8 @@ if TYPE_CHECKING:
     from collections.abc import Callable
 
     from periodic_tools.core.system.loop import Loop
-    from periodic_tools.core.system.spawn import Argv, Environment, Placement
+    from periodic_tools.core.system.placement import Placement
+    from periodic_tools.core.system.spawn import Argv, Environment
 
     OnExit = Callable[[int], object]  # gets the exit code, or -N for death by signal N
 

@@ -30,7 +30,6 @@ from __future__ import annotations
 
 import os
 
-from periodic_tools.core.cli import whole_number
 from periodic_tools.core.errors import TIMED_OUT, Failure, printable, write_all
 from periodic_tools.core.jobs.capture import Pipes
 from periodic_tools.core.jobs.result import ABORTED, EXPIRED, FAILED, OK, UNDISPATCHED, UNFINISHED, Result
@@ -43,6 +42,7 @@ from periodic_tools.core.system.limits import affordable_slots, raise_descriptor
 from periodic_tools.core.system.loop import Loop, ignore
 from periodic_tools.core.system.signals import FATAL_SIGNALS
 from periodic_tools.core.system.supervisor import Supervisor
+from periodic_tools.core.values import whole_number
 from periodic_tools.sched.clock import BatchClock
 from periodic_tools.sched.endings import IDLE_TIMEOUT, OUTCOMES, STOPPED_BY_SIGNAL, STOPPED_BY_USR1
 from periodic_tools.sched.shell.forks import Forks
