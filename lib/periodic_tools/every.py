@@ -1,7 +1,5 @@
 """pp_every: remember what has been done in this period."""
 
-from __future__ import annotations
-
 import os
 import time
 
@@ -135,7 +133,7 @@ def _check_key(key: str) -> str:
     return key
 
 
-def _answer(call: _EveryCall, frequency: Frequency, done: bool) -> int:
+def _answer(call: _EveryCall, frequency: "Frequency", done: bool) -> int:
     now = call.now
     if call.as_json:
         due_at = frequency.next_start(now) if done else now
@@ -147,7 +145,7 @@ def _answer(call: _EveryCall, frequency: Frequency, done: bool) -> int:
     return _NOT_DUE if done and call.action == "due" else 0
 
 
-def _run(call: _EveryCall, store: Store, key: str) -> int:
+def _run(call: _EveryCall, store: "Store", key: str) -> int:
     def is_done() -> bool:
         return not call.force and store.is_done(name, key)
 

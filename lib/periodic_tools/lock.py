@@ -1,7 +1,5 @@
 """pp_lock: run a command under a lock."""
 
-from __future__ import annotations
-
 import os
 import time
 
@@ -70,7 +68,7 @@ class _LockCall:
     verbose = False
     rules = Rules()
 
-    def read(self, options: Arguments) -> None:
+    def read(self, options: "Arguments") -> None:
         from periodic_tools.core.calendar.duration import parse_duration
         from periodic_tools.core.usage import check_combinations
         from periodic_tools.core.values import whole_number
@@ -146,7 +144,7 @@ def _command(words: list[str]) -> list[str]:
     return words
 
 
-def _lock_descriptor(call: _LockCall, options: Arguments) -> int:
+def _lock_descriptor(call: _LockCall, options: "Arguments") -> int:
     """The lock belongs to the caller's open file, and so outlasts us."""
     from periodic_tools.core.store.local.locks import lock_descriptor, unlock_descriptor
 
@@ -168,7 +166,7 @@ def _lock_descriptor(call: _LockCall, options: Arguments) -> int:
     return 0
 
 
-def _turn_away(call: _LockCall, store: Store, name: str) -> int:
+def _turn_away(call: _LockCall, store: "Store", name: str) -> int:
     from periodic_tools.core.store.holders import describe
 
     if not call.quiet:

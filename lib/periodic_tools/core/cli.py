@@ -1,7 +1,5 @@
 """What every command does first and last: start, print, exit."""
 
-from __future__ import annotations
-
 import gc
 import os
 import sys
@@ -20,7 +18,7 @@ if TYPE_CHECKING:
 gc.set_threshold(10_000)
 
 
-def run(program: str, main: Callable[[list[str]], int]) -> NoReturn:
+def run(program: str, main: "Callable[[list[str]], int]") -> "NoReturn":
     """Run main and exit with its status. A status of -N means: die by signal N."""
     errors.program = program
     try:

@@ -4,8 +4,6 @@ State is replaced whole, or appended as whole records. The functions that stand 
 call raise OSError, as it would. The others raise Failure.
 """
 
-from __future__ import annotations
-
 import fcntl
 import os
 import stat

@@ -16,8 +16,6 @@ Opening any whole path and then asking /proc where that led would be no shortcut
 another mount namespace can make any folder show the expected name.
 """
 
-from __future__ import annotations
-
 import errno
 import os
 import stat
@@ -25,7 +23,7 @@ import stat
 _FOLDER = os.O_PATH | os.O_DIRECTORY
 _MOST_LINKS = 40
 _OTHERS_WRITE = stat.S_IWGRP | stat.S_IWOTH
-_safe_ways: dict[str, _SafeWay] = {}
+_safe_ways: "dict[str, _SafeWay]" = {}
 
 
 class Place:
@@ -47,7 +45,7 @@ class Place:
             self.__exit__(None, error, None)
             raise
 
-    def __enter__(self) -> Place:
+    def __enter__(self) -> "Place":
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:

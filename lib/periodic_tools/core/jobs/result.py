@@ -1,7 +1,5 @@
 """What became of a job. All its attempts make one Result."""
 
-from __future__ import annotations
-
 from periodic_tools.core.errors import TIMED_OUT
 from periodic_tools.core.system.signals import describe_exit, shell_status
 
@@ -62,7 +60,7 @@ class Result(Judged):
             self.reason = str(reason)
 
 
-def judge_exit(code: int, rules: Rules) -> Result:
+def judge_exit(code: int, rules: "Rules") -> Result:
     """For a process that ended by itself."""
     status = shell_status(code)
     outcome = OK if code == 0 or status in rules.ok_status else LATER if status in rules.later_status else FAILED

@@ -1,7 +1,5 @@
 """What a command says about a job: what to start, and the rules that it runs under."""
 
-from __future__ import annotations
-
 from periodic_tools.core.errors import Failure
 from periodic_tools.core.system.signals import GRACE
 
@@ -48,7 +46,7 @@ class Rules:
         if both := self.later_status & {0, *self.ok_status}:
             raise Failure(f"{called}: the status {min(both)} cannot mean both success and later")
 
-    def but(self, **changes: object) -> Rules:
+    def but(self, **changes: object) -> "Rules":
         """A copy with some rules changed."""
         changed = Rules()
         vars(changed).update(vars(self), **changes)
@@ -66,13 +64,13 @@ class JobSpec:
     def __init__(
         self,
         name: str,
-        argv: Argv,
-        environment: Environment,
+        argv: "Argv",
+        environment: "Environment",
         rules: Rules,
         *,
-        variables: Environment | None = None,
+        variables: "Environment | None" = None,
         program: str | None = None,
-        placement: Placement | None = None,
+        placement: "Placement | None" = None,
         stdin: bytes | None = None,
     ) -> None:
         self.name = name

@@ -15,8 +15,6 @@ siginfo tells a Ctrl-C, which has reached it already, from a kill(1) that we mus
 So when this returns, nothing is left of the work but a daemon that was started on purpose.
 """
 
-from __future__ import annotations
-
 import os
 import time
 
@@ -39,7 +37,7 @@ _FROM_KEYBOARD = (signal.SIGINT, signal.SIGQUIT)
 
 
 class Wrapper:
-    def __init__(self, spec: JobSpec, store: Store, lock_fds: Sequence[int]) -> None:
+    def __init__(self, spec: "JobSpec", store: "Store", lock_fds: "Sequence[int]") -> None:
         self._spec = spec
         self._store = store
         self._lock_fds = lock_fds
@@ -55,7 +53,7 @@ class Wrapper:
         self._store.on_loss(lambda: os.kill(os.getpid(), signal.SIGCHLD))
         self._spawn()
 
-    def wait(self) -> Result:
+    def wait(self) -> "Result":
         from periodic_tools.core.jobs.result import UNFINISHED, Result, expiry, judge_exit  # while the command starts
 
         rules = self._spec.rules
@@ -73,7 +71,7 @@ class Wrapper:
             return Result(UNFINISHED, shell_status(self._code or -self._stopped_by))
         return judge_exit(self._code, rules)
 
-    def exit_status(self, result: Result) -> int:
+    def exit_status(self, result: "Result") -> int:
         """For cli.run. If we ended the command for a reason of our own, that is a Failure."""
         from periodic_tools.core.jobs.result import EXPIRED, OK, UNFINISHED
 
@@ -133,7 +131,7 @@ class Wrapper:
         signal_members(self._tree, [number, signal.SIGCONT])
         self._tree.terminated |= number == signal.SIGTERM
 
-    def _cut_short(self, result: Result) -> Result:
+    def _cut_short(self, result: "Result") -> "Result":
         self._end_tree()
         # If we may not signal the command, the lock must still wait for it.
         os.waitpid(self._tree.pid, os.WNOHANG if self._store.lost else 0)

@@ -15,8 +15,6 @@ many names, so that one round trip serves them all. They may be called from any 
 No command asks which store it has. tests/contract/test_store.py holds all stores to one meaning.
 """
 
-from __future__ import annotations
-
 import time
 from abc import ABC, abstractmethod
 
@@ -41,14 +39,14 @@ class UnfitStore(Failure):
 
 class Lock(ABC):
     # A job inherits these, so that the lock outlives a kill -9 of its holder while the job runs.
-    fds: Sequence[int] = ()
+    fds: "Sequence[int]" = ()
 
     @abstractmethod
     def release(self) -> None:
         """A second call does nothing."""
 
 
-def wait_for_slot(take: Callable[[int], bool], slots: int, deadline: float) -> bool:
+def wait_for_slot(take: "Callable[[int], bool]", slots: int, deadline: float) -> bool:
     """Try each of a lock's slots, again and again, until `take` gets one."""
     while not any(map(take, range(1, slots + 1))):
         if time.monotonic() >= deadline:
@@ -66,7 +64,7 @@ class Store(ABC):
         """Why our locks can no longer be trusted."""
         return None
 
-    def on_loss(self, callback: Callable[[], object]) -> None:  # noqa: B027
+    def on_loss(self, callback: "Callable[[], object]") -> None:  # noqa: B027
         """Have another thread call back when `lost` is set. Not every store can be lost."""
 
     def close(self) -> None:  # noqa: B027
@@ -99,7 +97,7 @@ class Store(ABC):
             lock.release()
 
     @abstractmethod
-    def holders(self, name: str) -> list[Holder] | None:
+    def holders(self, name: str) -> "list[Holder] | None":
         """None if the lock is free. An empty list if it is held from out of sight."""
 
     # Markers
@@ -128,35 +126,35 @@ class Store(ABC):
         """The name of the lock that the work behind this marker runs under."""
         return f"{name}.lock"
 
-    def prepare_mark(self, name: str, key: str) -> PendingMark:
+    def prepare_mark(self, name: str, key: str) -> "PendingMark":
         """Call it while the work runs: a store may do the slow half of mark_done ahead. It never fails."""
         return PendingMark(self, name, key)
 
     @abstractmethod
-    def part_names(self, config: PartsConfig) -> PartNames:
+    def part_names(self, config: "PartsConfig") -> "PartNames":
         """What periodic calls the markers, history and locks of this config's parts."""
 
     # Journals
 
     @abstractmethod
-    def journal(self, name: str, period: str, read_only: bool = False) -> Journal:
+    def journal(self, name: str, period: str, read_only: bool = False) -> "Journal":
         """`period` is empty, or a frequency's name, a space and its key."""
 
     # Progress
 
     @abstractmethod
-    def progress(self, jobs: list[str]) -> list[Progress | None]: ...
+    def progress(self, jobs: list[str]) -> "list[Progress | None]": ...
 
     @abstractmethod
-    def import_progress(self, job: str, progress: Progress) -> None:
+    def import_progress(self, job: str, progress: "Progress") -> None:
         """Take on what another store knows, where that is further than what we know."""
 
     @abstractmethod
-    def claim(self, claims: list[Claim]) -> None:
+    def claim(self, claims: "list[Claim]") -> None:
         """Set `won` and `earlier_runs` on each. It is safe to repeat after a Failure."""
 
     @abstractmethod
-    def settle(self, claim: Claim, ending: str) -> None:
+    def settle(self, claim: "Claim", ending: str) -> None:
         """Say what became of a claim that we won: progress.RAN, PASSED or CUT_SHORT."""
 
     # Notes. They are readable by their owner alone, unless `public`, and a power cut may lose the latest.

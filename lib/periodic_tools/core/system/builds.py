@@ -5,8 +5,6 @@ the pidfd calls and posix_spawn's `setsid`, although the system that they run on
 A container's seccomp filter may also refuse the pidfd calls, whatever the build.
 """
 
-from __future__ import annotations
-
 import errno
 import os
 
@@ -55,7 +53,7 @@ def signal_through(folder: int, number: int) -> bool:
 
 
 def quick_spawn(
-    program: str, argv: Sequence[str | bytes], environment: dict[bytes, bytes], fds: dict[int, int], session: bool
+    program: str, argv: "Sequence[str | bytes]", environment: dict[bytes, bytes], fds: dict[int, int], session: bool
 ) -> int | None:
     """posix_spawn. None if this build cannot give the child a session."""
     try:

@@ -1,7 +1,5 @@
 """Which signals mean stop, and how long a job may take over it."""
 
-from __future__ import annotations
-
 import time
 
 from periodic_tools.core.shortcuts import signal
@@ -51,7 +49,7 @@ def describe_exit(code: int) -> str:
     return f"exit status {code}" if code >= 0 else f"killed by {signal_name(-code)}"
 
 
-def without_echo(on_stop: Callable[[int], object]) -> Callable[[int], None]:
+def without_echo(on_stop: "Callable[[int], object]") -> "Callable[[int], None]":
     """timeout(1) and others signal us and then our process group. That is one request, not a second."""
     heard_at: dict[int, float] = {}
 

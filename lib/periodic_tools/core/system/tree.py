@@ -6,8 +6,6 @@ may also inherit a descriptor with the tag in its name. Tags accumulate, so an o
 the jobs of a nested command.
 """
 
-from __future__ import annotations
-
 import os
 import time
 
@@ -24,7 +22,7 @@ TICKS = os.sysconf("SC_CLK_TCK")
 TAGS = b"PP_JOB_TAGS"
 TAG_FILE = "pp-job "
 OWN_TAG = os.urandom(6).hex()  # every job's tag is this, a dot and a number
-witnesses: list[Callable[[Tree], object]] = []  # told of each job that starts
+witnesses: "list[Callable[[Tree], object]]" = []  # told of each job that starts
 
 
 class Tree:

@@ -8,8 +8,6 @@ Whoever can read a file can lock it. So a private lock, which is any that the us
 name, is open only to those who may write its folder, and so could replace it anyway.
 """
 
-from __future__ import annotations
-
 import errno
 import fcntl
 import os

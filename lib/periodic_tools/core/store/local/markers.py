@@ -9,8 +9,6 @@ the work of some other period.
 Most calls only read, so the code that writes is imported where it is used.
 """
 
-from __future__ import annotations
-
 import os
 from codecs import BOM_UTF8
 

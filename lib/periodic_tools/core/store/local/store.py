@@ -1,7 +1,5 @@
 """The file store. Each method imports what it needs, since start-up is most of a small command's cost."""
 
-from __future__ import annotations
-
 import os
 
 from periodic_tools.core.errors import Failure, attempt
@@ -19,7 +17,7 @@ if TYPE_CHECKING:
 
 
 class FileStore(Store):
-    def __init__(self, folder: str = "", progress: LocalProgress | None = None) -> None:
+    def __init__(self, folder: str = "", progress: "LocalProgress | None" = None) -> None:
         """Without `progress`, that is kept in files too."""
         self._prefix = os.path.join(folder, "")
         self._named_by_user: set[str] = set()
@@ -27,12 +25,12 @@ class FileStore(Store):
 
     def lock(
         self, name: str, shared: bool = False, slots: int = 0, wait: float = 0, public: bool = False
-    ) -> Lock | None:
+    ) -> "Lock | None":
         from periodic_tools.core.store.local.locks import acquire
 
         return acquire(self._path(name), shared, slots, wait, public or name in self._named_by_user)
 
-    def holders(self, name: str) -> list[Holder] | None:
+    def holders(self, name: str) -> "list[Holder] | None":
         from periodic_tools.core.store.local.holders import file_holders
 
         return file_holders(self._path(name))
@@ -70,29 +68,29 @@ class FileStore(Store):
         real = real_path(path)
         return f"{name if real == path else real}.lock"
 
-    def part_names(self, config: PartsConfig) -> PartNames:
+    def part_names(self, config: "PartsConfig") -> "PartNames":
         from periodic_tools.core.store.local.part_names import PathNames
 
         if config.lockfile:  # PathNames.prepare looks after it
             self._named_by_user.add(config.lockfile)
         return PathNames(config)
 
-    def journal(self, name: str, period: str, read_only: bool = False) -> Journal:
+    def journal(self, name: str, period: str, read_only: bool = False) -> "Journal":
         from periodic_tools.core.store.local.journal import FileJournal
 
         return FileJournal(self._path(name), period, read_only)
 
-    def progress(self, jobs: list[str]) -> list[Progress | None]:
+    def progress(self, jobs: list[str]) -> "list[Progress | None]":
         return list(map(self._progress().of, jobs))
 
-    def import_progress(self, job: str, progress: Progress) -> None:
+    def import_progress(self, job: str, progress: "Progress") -> None:
         self._progress().take_on(job, progress)
 
-    def claim(self, claims: list[Claim]) -> None:
+    def claim(self, claims: "list[Claim]") -> None:
         for claim in claims:
             self._progress().claim(claim)
 
-    def settle(self, claim: Claim, ending: str) -> None:
+    def settle(self, claim: "Claim", ending: str) -> None:
         self._progress().settle(claim, ending)
 
     def notes(self, names: list[str]) -> list[bytes]:
@@ -121,13 +119,13 @@ class FileStore(Store):
     def _path(self, name: str) -> str:
         return name if name.startswith("/") else self._prefix + name
 
-    def _new_marker(self, name: str, key: str) -> Replacement:
+    def _new_marker(self, name: str, key: str) -> "Replacement":
         from periodic_tools.core.files import Replacement
         from periodic_tools.core.store.local.markers import marker_text
 
         return Replacement(self._path(name), marker_text(key))
 
-    def _progress(self) -> LocalProgress:
+    def _progress(self) -> "LocalProgress":
         if self._made_progress is None:
             from periodic_tools.core.store.local.progress import FileProgress
 
@@ -138,7 +136,7 @@ class FileStore(Store):
 class _WrittenMark(PendingMark):
     """The new marker is on the disk already, under a temporary name."""
 
-    def __init__(self, store: Store, name: str, key: str, path: str, replacement: Replacement) -> None:
+    def __init__(self, store: Store, name: str, key: str, path: str, replacement: "Replacement") -> None:
         super().__init__(store, name, key)
         self._path = path
         self._replacement = replacement
@@ -156,7 +154,7 @@ class _WrittenMark(PendingMark):
         self._replacement.discard()
 
 
-def _commit_marker(replacement: Replacement, path: str, key: str) -> None:
+def _commit_marker(replacement: "Replacement", path: str, key: str) -> None:
     from periodic_tools.core.store.local.markers import keep_present_key
 
     try:
