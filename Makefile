@@ -1,4 +1,5 @@
 PYTHON ?= python3
+BASE ?= HEAD
 BIN := $(CURDIR)/.venv/bin
 TOOLS := $(CURDIR)/.tools
 CONDA := $(TOOLS)/python3.14
@@ -11,7 +12,7 @@ export PATH := $(BIN):$(TOOLS)/bin:$(PATH)
 export PARALLEL_HOME := $(TOOLS)
 unexport PYTHONDONTWRITEBYTECODE  # without bytecode, each start compiles the library anew
 
-.PHONY: demo test lint bench torture clean
+.PHONY: demo test lint bench compare torture clean
 
 demo: .venv/installed
 	$(BIN)/periodic docs/demo/periodic.conf
@@ -34,12 +35,21 @@ lint: .venv/tested
 	mandoc -T lint -W warning man/*
 
 # A plain installed copy, without pip or setuptools, whose start-up hooks would flatter the ratios.
+plain_copy = rm -rf build && $(BIN)/python -m venv --clear --without-pip $(1) && \
+	$(BIN)/pip -q --python $(1)/bin/python install $(2)
+
 bench: .venv/installed $(TOOLS)/unpacked
 	tests/tools/need.sh bench
-	$(BIN)/python -m venv --clear --without-pip .venv-bench
-	rm -rf build
-	$(BIN)/pip -q --python .venv-bench/bin/python install '.[postgres]' cronstable
+	$(call plain_copy,.venv-bench,'.[postgres]' cronstable)
 	PATH="$(CURDIR)/.venv-bench/bin:$$PATH" .venv-bench/bin/python tests/bench $(ONLY)
+
+compare: .venv/installed $(TOOLS)/unpacked
+	tests/tools/need.sh bench
+	rm -rf $(TOOLS)/base
+	git archive --prefix=base/ $(BASE) | tar -x -C $(TOOLS)
+	$(call plain_copy,.venv-old,'$(TOOLS)/base[postgres]')
+	$(call plain_copy,.venv-new,'.[postgres]')
+	.venv-new/bin/python tests/bench/against_base.py .venv-new/bin .venv-old/bin $(ONLY)
 
 .venv/installed: setup.cfg $(SCRIPTS)
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv || { tests/tools/need.sh venv && $(PYTHON) -m venv .venv; }
@@ -64,4 +74,4 @@ $(CONDA)/tested: .venv/tested | $(CONDA)/bin/python
 	touch $@
 
 clean:
-	rm -rf .tools .venv .venv-bench build lib/*.egg-info docs/demo/state
+	rm -rf .tools .venv .venv-* build lib/*.egg-info docs/demo/state

@@ -32,6 +32,10 @@ def watch(command, seconds):
     return [float(line) for line in Path("stamps").read_text().split()], *used
 
 
+def rare_jobs(count):
+    return [(f"{n % 60} {n // 60 % 24} {n // 1440 + 1} * *", f"{STAMP} # {n}") for n in range(count)]
+
+
 def run():
     ours, theirs = (watch(command, 20) for command in commands([("* * * * * * *", STAMP)]))
     lateness = [statistics.median(stamp % 1 for stamp in each[0]) for each in (ours, theirs)]
@@ -46,7 +50,6 @@ def run():
         lateness.append(statistics.median(stamp % 5 for stamp in stamps))
     row("pp_cron, 500 jobs at once: lateness", lateness[0], "cronstable", lateness[1], 0.7)
 
-    many = [(f"{n % 60} {n // 60 % 24} {n // 1440 + 1} * *", f"{STAMP} # {n}") for n in range(10_000)]
-    ours, theirs = (watch(command, 20) for command in commands(many))
+    ours, theirs = (watch(command, 20) for command in commands(rare_jobs(10_000)))
     memory_row("pp_cron, 10,000 jobs", ours[1], 35, f"cronstable {theirs[1]:.0f} MiB")
     row("pp_cron, 10,000 jobs: CPU in 20 s", ours[2], "cronstable", theirs[2], 0.05)

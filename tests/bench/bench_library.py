@@ -4,6 +4,7 @@ import subprocess
 from harness import EMPTY, compare, row
 
 START = ". pp_sched.sh; job() { :; }; DO_JOB_CB=job SCHED_MAX_JOBS=4; "
+PARAMS = "for id in $ids; do job_set_params $id url=http://localhost/$id; done; SCHED_AUTO_PARAMS=1 JOB_DONE_CB=job;"
 LOOPS = "for loop in 1 2 3 4; do for ((i = 0; i < 500; i++)); do (:); done & done; wait"
 
 
@@ -22,8 +23,5 @@ def run():
     compare("pp_sched.sh, 2,000 empty jobs", batch(2000), "four bash loops", LOOPS, 3)
     compare("the same under ash", ["busybox", "ash", "-c", batch(2000)], "four bash loops", LOOPS, 3)
     compare("pp_sched.sh, 5 jobs", batch(5), "empty", EMPTY, 2.5, 50)
-    params = (
-        "for id in $ids; do job_set_params $id url=http://localhost/$id; done; SCHED_AUTO_PARAMS=1 JOB_DONE_CB=job;"
-    )
-    for label, setup in (("", ""), (" with parameters and a callback", params)):
+    for label, setup in (("", ""), (" with parameters and a callback", PARAMS)):
         row(f"pp_sched.sh, 20,000 jobs{label}, per job", per_job(20_000, setup), "at 2,000", per_job(2000, setup), 1)

@@ -8,6 +8,8 @@ from pathlib import Path
 
 from harness import EMPTY, compare, medians, memory_row, peak_mib, row
 
+QUARTER_GIGABYTE = "'yes short line of text | head -c 250000000; :'"
+
 
 def ids(count):
     with open(f"ids{count}", "w") as file:
@@ -27,7 +29,7 @@ def run():
     compare("pp_sched, 2,000 function calls", f"{define}pp_sched -j4 f <{source}", "xargs", define + xargs, 1 / 2.5)
     loops = "for loop in 1 2 3 4; do for ((i = 0; i < 500; i++)); do (f); done & done; wait"
     compare("the same, by four bare bash loops", define + loops, "xargs", define + xargs)
-    loud = f"-j4 'yes short line of text | head -c 250000000; :' <{ids(4)} | cat"
+    loud = f"-j4 {QUARTER_GIGABYTE} <{ids(4)} | cat"
     peer = f"parallel --line-buffer {loud}"
     compare("pp_sched, 1 GB of lines", "pp_sched " + loud.replace("-j4", "-j4 -c"), "GNU parallel", peer, 0.5, 3)
     compare(

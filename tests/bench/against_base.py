@@ -1,0 +1,127 @@
+"""`make compare BASE=COMMIT [ONLY=suite]`: the benchmarks' work, done by this tree and by that commit in turn.
+
+It has the work that release 0.1.0 can do too. Each side has a folder of its own, since an older one may not
+read a newer one's state. The ratio is the median of the rounds' ratios, since the machine's speed drifts.
+"""
+
+import os
+import statistics
+import sys
+import tempfile
+import time
+from functools import partial
+from pathlib import Path
+
+import bench_cron
+import bench_fleet
+import bench_library
+import bench_periodic
+import bench_sched
+from harness import duration, elapsed
+
+PATH = os.environ["PATH"]
+SIDES = {"new": os.path.abspath(sys.argv[1]), "old": os.path.abspath(sys.argv[2])}
+
+
+def on_side(side, action):
+    os.environ["PATH"] = f"{SIDES[side]}:{PATH}"
+    os.environ["XDG_RUNTIME_DIR"] = os.path.abspath(side)
+    os.makedirs(side, exist_ok=True)
+    os.chdir(side)
+    try:
+        return action()
+    finally:
+        os.chdir("..")
+
+
+def prepare(action):
+    return [on_side(side, action) for side in SIDES][0]  # noqa: RUF015
+
+
+def take_turns(work, measure, rounds):
+    pairs = []
+    for number in range(rounds):
+        taken = {side: on_side(side, measure) for side in sorted(SIDES, reverse=number % 2)}
+        pairs.append((taken["new"], taken["old"]))
+    new, old = map(statistics.median, zip(*pairs, strict=True))
+    ratio = statistics.median(ours / theirs for ours, theirs in pairs)
+    print(f"| {work} | {duration(new)} | {duration(old)} | {ratio:.2f} |", flush=True)
+
+
+def timed(work, command, rounds, before=None):
+    take_turns(work, partial(elapsed, command, before), rounds)
+
+
+def small():
+    def quick(command, label="", before=None):
+        timed(f"`{command}`{label}", command.split(), 400, before)
+
+    quick("pp_lock L true")
+    quick("pp_every write 20270102 k")
+    quick("pp_every read day k")
+    quick("pp_every run day k true", ", due", lambda: Path("k").unlink(missing_ok=True))
+    quick("pp_every run day k true", ", done")
+    quick("pp_lock -w 5 L true")
+
+
+def periodic():
+    def fill_histories():
+        for history in Path("idle1000.times/.periodic/history").iterdir():
+            bench_periodic.fill(history)
+
+    for count in (10, 1000):
+        command = prepare(partial(bench_periodic.config, f"idle{count}", count))
+        prepare(partial(elapsed, command))
+        timed(f"periodic, {count:,} parts, none due", command, 150)
+    timed("periodic, 1,000 parts, all due", command, 11, partial(bench_periodic.make_due, "idle1000"))
+    prepare(fill_histories)
+    timed("periodic --status, 1,000 full histories", [*command, "--status"], 40)
+    stage = prepare(partial(bench_periodic.config, "stage", 8, "sleep 1"))
+    timed("periodic -j 8, eight 1 s parts", [*stage, "-j", "8"], 3, partial(bench_periodic.make_due, "stage"))
+
+
+def sched():
+    source, four, million = (prepare(partial(bench_sched.ids, count)) for count in (2000, 4, 1_000_000))
+    timed("pp_sched, 2,000 x /bin/true", f"pp_sched -j4 /bin/true <{source}", 15)
+    timed("pp_sched, 2,000 function calls", f"f() {{ :; }}; export -f f; pp_sched -j4 f <{source}", 15)
+    timed("pp_sched, 1 GB of lines", f"pp_sched -j4 -c {bench_sched.QUARTER_GIGABYTE} <{four} | cat", 7)
+    prepare(lambda: Path("journal").write_text("pp_sched journal v1\n" + Path(million).read_text()))
+    timed("pp_sched, resuming 1,000,000 IDs", ["pp_sched", "--resume", "journal", "-a", million, "false"], 11)
+    take_turns("pp_sched, the latest of 40 job timeouts", lambda: max(bench_sched.timeout_lateness()), 7)
+
+
+def library():
+    timed("pp_sched.sh, 2,000 empty jobs", bench_library.batch(2000), 11)
+    timed("the same under ash", ["busybox", "ash", "-c", bench_library.batch(2000)], 11)
+    timed("the same with parameters and a callback", bench_library.batch(2000, bench_library.PARAMS), 7)
+    timed("pp_sched.sh, 5 jobs", bench_library.batch(5), 150)
+
+
+def cron():
+    def lateness(count, period, bursts):
+        command = bench_cron.commands([(f"*/{period} * * * * * *", bench_cron.STAMP)] * count)[0]
+        time.sleep((period / 2 - time.time()) % period)
+        return statistics.median(stamp % period for stamp in bench_cron.watch(command, period * bursts)[0])
+
+    def cpu():
+        return bench_cron.watch(bench_cron.commands(bench_cron.rare_jobs(10_000))[0], 2)[2]
+
+    take_turns("pp_cron, one job each second: lateness", partial(lateness, 1, 1, 4), 7)
+    take_turns("pp_cron, 500 jobs at once: lateness", partial(lateness, 500, 2, 3), 7)
+    take_turns("pp_cron, 10,000 jobs: CPU", cpu, 7)
+
+
+def fleet():
+    with bench_fleet.database() as url:
+        work = f"-j4 -a {prepare(partial(bench_sched.ids, 2000))} /bin/true"
+        timed("two pp_sched share 2,000 x /bin/true", bench_fleet.hosts(2, url, work), 7)
+        timed("`pp_lock --store URL L true`", ["pp_lock", "--store", url, "L", "true"], 30)
+        take_turns("3 pp_cron, 100 jobs at once: the last start", partial(bench_fleet.last_start, url, 2), 5)
+
+
+print("| Work | This tree | Base | Ratio |\n|---|---|---|---|")
+for suite in (small, periodic, sched, library, cron, fleet):
+    if suite.__name__ in sys.argv[3:] or not sys.argv[3:]:
+        with tempfile.TemporaryDirectory() as folder:
+            os.chdir(folder)
+            suite()
