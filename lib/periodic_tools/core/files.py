@@ -79,6 +79,7 @@ class Replacement:
         self._path = path
         self._data = data
         self._sync = sync
+        self._is_unsynced = sync
         self._temporary = ""
         self._fd: int | None = None
         with attempt("write", path):
@@ -90,12 +91,18 @@ class Replacement:
                 raise
 
     def add(self, data: bytes) -> None:
-        """More contents. These are not synced."""
         if self._fd is None:
             self._data += data
             return
         with attempt("write", self._path):
             write_all(self._fd, data)
+
+    def await_disk(self) -> None:
+        """The slow half of `commit`, for a caller that has time now."""
+        if self._fd is not None and self._is_unsynced:
+            with attempt("write", self._path):
+                os.fsync(self._fd)
+            self._is_unsynced = False
 
     def commit(self) -> None:
         place = self._place
@@ -104,6 +111,7 @@ class Replacement:
                 if self._fd is None:
                     append_record(self._path, self._data)
                     return
+                self.await_disk()
                 if place.link_owners and os.geteuid() == 0:  # or their link would be refused from now on
                     os.fchown(self._fd, place.link_owners[0], -1)
                 os.rename(self._temporary, place.name, src_dir_fd=place.folder, dst_dir_fd=place.folder)
@@ -138,8 +146,8 @@ class Replacement:
             self._temporary = f".{os.urandom(8).hex()}.pp-new"
             self._fd = os.open(self._temporary, _NEW_FILE, mode, dir_fd=place.folder)
         write_all(self._fd, self._data)
-        if self._sync:
-            os.fsync(self._fd)
+        if self._sync:  # Linux starts to write it out, and we need not wait yet
+            os.posix_fadvise(self._fd, 0, 0, os.POSIX_FADV_DONTNEED)
 
 
 def _create_locked(folder: int | None, name: str, mode: int) -> int | None:

@@ -37,6 +37,7 @@ class Place:
         self.link_owners: list[int] = []  # the other users whose links led to this name
         self._path = path
         self._links = 0
+        self._folder_status: os.stat_result | None = None
         try:
             if not path:
                 raise _error(errno.ENOENT)
@@ -57,6 +58,7 @@ class Place:
         if self.folder is not None:
             os.close(self.folder)
             self.folder = None
+        self._folder_status = None
 
     def open(self, flags: int, mode: int = 0o666) -> int:
         """Like os.open, but it follows only the links that we trust."""
@@ -94,17 +96,13 @@ class Place:
         """For a call that takes no folder descriptor. It is good while we are open."""
         return self.name if self.folder is None else f"/proc/self/fd/{self.folder}/{self.name}"
 
-    def holds(self, fd: int) -> bool:
-        status = self._status()
-        return status is not None and os.path.samestat(status, os.fstat(fd))
-
     def is_only_name(self, opened: os.stat_result) -> bool:
         """The open file's own count is no proof: a hard link may have been removed since, to hide it."""
         named = self._status()
         return named is not None and os.path.samestat(named, opened) and named.st_nlink == 1
 
     def folder_status(self) -> os.stat_result:
-        return os.stat(".", dir_fd=self.folder)
+        return self._folder_status or os.stat(".", dir_fd=self.folder)
 
     def sync_folder(self) -> None:
         fd = os.open(".", os.O_RDONLY | os.O_DIRECTORY, dir_fd=self.folder)
@@ -115,24 +113,24 @@ class Place:
 
     def _walk(self, path: str, folder_mode: int | None = None) -> None:
         way, _, last = path.rpartition("/")
-        folders = way.split("/")
-        if path.startswith("/"):
-            folders[0] = "/"
-            if (fd := _open_safe_way(way)) is not None:
-                self.close()
-                self.folder = fd
-                folders = []
-        folders = [name for name in folders if name]
+        is_absolute = path.startswith("/")
+        if is_absolute and (reached := _open_safe_way(way)):
+            self.close()
+            self.folder, self._folder_status = reached
+        else:
+            names = [name for name in way.split("/") if name]
+            self._walk_folders(["/", *names] if is_absolute else names, folder_mode)
+        self.name = last or "."
+
+    def _walk_folders(self, folders: list[str], folder_mode: int | None) -> None:
         for depth, name in enumerate(folders, 1):
             try:  # most names are plain folders, which need no check
                 fd = os.open(name, _FOLDER | os.O_NOFOLLOW, dir_fd=self.folder)
             except OSError:
                 is_made_on_the_way = folder_mode is not None and depth < len(folders)
                 fd = self._reach_folder(name, 0o777 if is_made_on_the_way else folder_mode)
-            if self.folder is not None:
-                os.close(self.folder)
+            self.close()
             self.folder = fd
-        self.name = last or "."
 
     def _reach_folder(self, name: str, mode: int | None) -> int:
         """For a name that is a link, or is missing."""
@@ -231,20 +229,21 @@ class _SafeWay:
         self.exposed = exposed  # its folders in one like /tmp: once they are removed, anyone may take the name
 
 
-def _open_safe_way(path: str) -> int | None:
-    """The folder at this absolute path. None if it must be reached one name at a time."""
+def _open_safe_way(path: str) -> tuple[int, os.stat_result] | None:
+    """The folder at this absolute path, and its status. None if it must be reached one name at a time."""
     try:
         way = _safe_ways.pop(path, None) or _check_way(path)
-        if way is None or not all(_is_trusted_folder(os.lstat(each)) for each in way.exposed):
+        if way is None or not all(map(_is_trusted_folder, map(os.lstat, way.exposed))):
             return None
         fd = os.open(f"{path}/", _FOLDER)
     except OSError:
         return None
-    if not os.path.samestat(os.fstat(fd), way.end):
+    status = os.fstat(fd)
+    if not os.path.samestat(status, way.end):
         os.close(fd)
         return None
     _safe_ways[path] = way
-    return fd
+    return fd, status
 
 
 def _check_way(path: str) -> _SafeWay | None:

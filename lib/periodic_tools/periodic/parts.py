@@ -29,8 +29,8 @@ class Part:
     """A file in a folder. The plan fills in what the store knows of it."""
 
     __slots__ = (
-        "done_keys", "folder", "forced", "held_back", "history", "key", "marker", "name", "other_markers", "path",
-        "skip",
+        "done_keys", "folder", "forced", "held_back", "key", "marker", "name", "other_markers", "path", "skip",
+        "spelling",
     )  # fmt: skip
 
     def __init__(self, folder: Folder, name: str, key: str, skip: str | None) -> None:
@@ -39,9 +39,9 @@ class Part:
         self.path = f"{folder.path}/{name}"
         self.key = key  # of the period in which this call began
         self.skip = skip  # why it will not run
-        self.marker = ""  # these three are names in the store
+        self.marker = ""  # the store's PartNames sets these three
         self.other_markers: Sequence[str] = ()
-        self.history = ""
+        self.spelling = ""
         self.done_keys: list[str] = []
         self.forced = False
         self.held_back = False  # by PERIODIC_NOT_BEFORE

@@ -27,16 +27,16 @@ _BLOCK = 1 << 20
 
 
 def list_runs(plan: Plan, most: int, as_json: bool) -> int:
-    parts = [file for file in plan.inventory.files if file.history and plan.is_chosen(file)]
+    parts = [file for file in plan.inventory.files if file.marker and plan.is_chosen(file)]
     parts.reverse()  # of the runs that start in one second, a later part's is the newer
-    notes = plan.store.notes([part.history for part in parts])
+    notes = plan.histories(parts)
     show_history([_runs(part, History(note), plan) for part, note in zip(parts, notes, strict=True)], most, as_json)
     return 0
 
 
 def show_logs(plan: Plan, glob: str, failed: bool, follow: bool) -> int:
     """With several parts, each one's output has a heading, and those with no such run are left out."""
-    parts = select([file for file in plan.inventory.files if file.history], [glob], "--logs")
+    parts = select([file for file in plan.inventory.files if file.marker], [glob], "--logs")
     found = {part: entry for part in parts if (entry := _last_run(part, plan, failed))}
     if not found:
         raise Failure(f"no {'failure' if failed else 'run'} of '{glob}' is on record")
@@ -53,7 +53,7 @@ def show_logs(plan: Plan, glob: str, failed: bool, follow: bool) -> int:
 
 
 def _history(part: Part, plan: Plan) -> History:
-    return History(plan.store.notes([part.history])[0])
+    return History(plan.histories([part])[0])
 
 
 def _runs(part: Part, history: History, plan: Plan) -> Iterator[tuple[str, Entry]]:

@@ -11,6 +11,7 @@ from periodic_tools.periodic.parts import Inventory
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from periodic_tools.core.history.entries import Entry
     from periodic_tools.core.store.base import Store
     from periodic_tools.periodic.folders import Folder
     from periodic_tools.periodic.parts import Part
@@ -83,6 +84,14 @@ class Plan:
         if folder not in self._periods:
             self._periods[folder] = RecentPeriods(folder, self.now)
         return self._periods[folder]
+
+    def histories(self, parts: list[Part]) -> list[bytes]:
+        return self.store.notes(list(map(self.names.history, parts)))
+
+    def add_to_history(self, part: Part, entry: Entry) -> None:
+        from periodic_tools.core.history.entries import add_entry
+
+        add_entry(self.store, self.names.history(part), entry, public=True)
 
     def lacks_previous(self, part: Part) -> bool:
         """Whether its markers show that the whole of the previous period went by without it."""

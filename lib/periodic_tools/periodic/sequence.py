@@ -9,7 +9,7 @@ from __future__ import annotations
 import os
 import time
 
-from periodic_tools.core.history.entries import MARKED, Entry, History, add_entry
+from periodic_tools.core.history.entries import MARKED, Entry, History
 from periodic_tools.core.jobs.result import ALARMING, LATER, MISSED, OK, SKIPPED
 from periodic_tools.core.jobs.runner import Runner
 from periodic_tools.core.system.limits import affordable_slots
@@ -130,7 +130,7 @@ class PartSequence:
         late = [part for part in plan.parts if not part.skip and plan.lacks_previous(part)]
         if not late:
             return
-        notes = self._workshop.ask(lambda: plan.store.notes([part.history for part in late]))
+        notes = self._workshop.ask(lambda: plan.histories(late))
         for part, note in zip(late, notes, strict=True):
             previous_start = plan.periods(part.folder).previous_start
             history = History(note)
@@ -156,4 +156,4 @@ class PartSequence:
     def _add_entry(self, part: Part, outcome: str, scheduled: float, reason: str) -> None:
         entry = Entry(outcome, time.time(), scheduled)
         entry.reason = reason
-        self._workshop.ask(lambda: add_entry(self._plan.store, part.history, entry, public=True))
+        self._workshop.ask(lambda: self._plan.add_to_history(part, entry))

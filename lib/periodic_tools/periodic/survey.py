@@ -44,7 +44,7 @@ class PartStanding:
         if is_running(part, plan):
             started.duration = max(0, plan.now - started.start)
             return history
-        history = History(plan.store.notes([part.history])[0])
+        history = History(plan.histories([part])[0])
         self.strip = history.strip()
         self.last = history.last_run() or started
         if plan.store.is_done(part.marker, part.key):
@@ -95,7 +95,7 @@ def survey(plan: Plan, parts: list[Part]) -> list[PartStanding]:
     stops = plan.settings.failure_stops
     standings = []
     failed: Part | None = None
-    for part, note in zip(parts, plan.store.notes([part.history for part in parts]), strict=True):
+    for part, note in zip(parts, plan.histories(parts), strict=True):
         standing = PartStanding(part, History(note), plan)
         if failed and (stops == STOPS_NOTHING or (stops == STOPS_FOLDER and failed.folder is not part.folder)):
             failed = None

@@ -15,7 +15,7 @@ import time
 
 from periodic_tools.core.calendar.duration import format_duration
 from periodic_tools.core.errors import Failure
-from periodic_tools.core.history.entries import RUNNING, Entry, add_entry
+from periodic_tools.core.history.entries import RUNNING, Entry
 from periodic_tools.core.jobs.result import EXPIRED, FAILED, LATER, OK, SKIPPED, UNDISPATCHED, Result
 from periodic_tools.core.jobs.runner import Owner, Runner
 from periodic_tools.core.jobs.spec import JobSpec
@@ -227,7 +227,7 @@ class PartTask(Owner):
         self._entry.start = time.time()
         self._entry.log = self._log.path
         self._entry.first = self._output.first
-        add_entry(self._plan.store, self._part.history, self._entry, public=True)
+        self._plan.add_to_history(self._part, self._entry)
 
     def _prepare_mark(self) -> None:
         self._mark = self._plan.store.prepare_mark(self._part.marker, self._part.key)
@@ -243,7 +243,7 @@ class PartTask(Owner):
             raise
         finally:
             self._entry.conclude(Result(SKIPPED, None, "the run stopped") if result.outcome == UNDISPATCHED else result)
-            add_entry(self._plan.store, self._part.history, self._entry, public=True)
+            self._plan.add_to_history(self._part, self._entry)
 
 
 def _detail(result: Result) -> str:

@@ -139,18 +139,18 @@ class Tick:
 
     def _name_newly_disabled(self, plan: Plan, screen: Screen) -> None:
         """An editor or a copy may have dropped the execute bit. The history remembers that we have said so."""
-        from periodic_tools.core.history.entries import Entry, History, add_entry
+        from periodic_tools.core.history.entries import Entry, History
         from periodic_tools.core.jobs.result import SKIPPED
 
         parts = plan.inventory.disabled
-        for part, note in zip(parts, plan.store.notes([part.history for part in parts]), strict=True):
+        for part, note in zip(parts, plan.histories(parts), strict=True):
             last = History(note).last()
             if (last or part.done_keys) and not (last and last.reason == NOT_EXECUTABLE):
                 screen.warn(f"{part.path} has run before, but is no longer executable")
                 self._tally.disabled.append(part)
                 entry = Entry(SKIPPED, time.time(), plan.periods(part.folder).start)
                 entry.reason = NOT_EXECUTABLE
-                add_entry(plan.store, part.history, entry, public=True)
+                plan.add_to_history(part, entry)
 
     def _note_trouble(self, error: Failure | OSError) -> None:
         self._tally.trouble = self._tally.trouble or as_failure(error)
@@ -227,7 +227,7 @@ def _explain_busy(plan: Plan, name: str, same_config: bool) -> None:
 
 
 def _mark_done(plan: Plan) -> None:
-    from periodic_tools.core.history.entries import MARKED, Entry, add_entry
+    from periodic_tools.core.history.entries import MARKED, Entry
 
     for part in plan.to_mark:
         lock = plan.store.lock(plan.names.part_lock(part))
@@ -236,7 +236,7 @@ def _mark_done(plan: Plan) -> None:
         try:
             plan.store.mark_done(part.marker, part.key)
             entry = Entry(MARKED, time.time(), plan.periods(part.folder).start)
-            add_entry(plan.store, part.history, entry, public=True)
+            plan.add_to_history(part, entry)
         finally:
             lock.release()
         if os.isatty(2) or plan.settings.verbose:

@@ -26,7 +26,7 @@ if TYPE_CHECKING:
         name: str
         path: str
         marker: str
-        history: str
+        spelling: str  # the file store's: which of its paths it is known by
         other_markers: Sequence[str]  # written when the part was reached by another path. They count too
 
         @property
@@ -79,10 +79,13 @@ class PartNames:
         return f"{self._prefix}\0alerted"
 
     def name_parts(self, parts: Sequence[NamedPart], record: bool) -> None:
-        """Set each part's `marker`, `other_markers` and `history`. Only with `record` is anything written."""
+        """Set each part's `marker` and `other_markers`. Only with `record` is anything written."""
         for part in parts:
             part.marker = f"{self.part_lock(part)}:{part.folder.frequency_name}"
-            part.history = part.marker
+
+    def history(self, part: NamedPart) -> str:
+        """After `name_parts`."""
+        return part.marker
 
     def marked_at(self, part: NamedPart) -> float | None:
         """When its marker was written, if there is one and the store can tell."""

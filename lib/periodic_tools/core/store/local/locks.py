@@ -82,9 +82,17 @@ def open_lock(path: str, access: int, public: bool = False) -> int:
         fd = move_up(fd)
         if not public:
             status = os.fstat(fd)
-            if stat.S_ISREG(status.st_mode) and not status.st_size and place.is_only_name(status):
-                make_private(fd, status, place.folder_status(), is_empty=True)
+            folder = place.folder_status()
+            is_empty_file = stat.S_ISREG(status.st_mode) and not status.st_size
+            if is_empty_file and not _is_for_one_user(status, folder) and place.is_only_name(status):
+                make_private(fd, status, folder, is_empty=True)
         return fd
+
+
+def _is_for_one_user(file: os.stat_result, folder: os.stat_result) -> bool:
+    """The usual case, in which `make_private` has nothing to change."""
+    others_write = folder.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
+    return file.st_mode & 0o777 == 0o600 and file.st_uid == folder.st_uid and not others_write
 
 
 def make_private(fd: int, status: os.stat_result, folder: os.stat_result, is_empty: bool) -> None:

@@ -40,9 +40,10 @@ def add_note(path: str, text: bytes, public: bool) -> int:
             fd = place.open(os.O_RDWR | os.O_APPEND | os.O_CREAT | os.O_NONBLOCK, 0o666 if public else 0o600)
             try:
                 poll_flock(fd, fcntl.LOCK_SH, time.monotonic() + _PATIENCE)
-                if place.holds(fd):
+                status = os.fstat(fd)
+                if status.st_nlink:  # otherwise it has just been shortened, and is a new file
                     write_all(fd, text)
-                    return os.fstat(fd).st_size
+                    return status.st_size + len(text)
             finally:
                 _unlock_and_close(fd)
 

@@ -71,13 +71,17 @@ class PathNames(PartNames):
         owners = _Owners(self._config.timedir)
         choices = [owners.spellings_of(part) for part in parts]
         owners.add([spellings[0] for spellings in choices], record)
-        for part, (spelling, *others) in zip(parts, choices, strict=True):
-            part.marker = owners.marker(spelling)
-            part.other_markers = [owners.marker(other) for other in others]
-            frequency = part.folder.frequency_name
-            part.history = f"{self._home}/history/{digest(frequency + spelling.removeprefix(f'per{frequency}.'))}"
-            if part.folder.written.endswith("/") and spelling not in owners.listed:
+        for part, spellings in zip(parts, choices, strict=True):
+            part.spelling = spellings[0]
+            part.marker = owners.marker(part.spelling)
+            if len(spellings) > 1:
+                part.other_markers = list(map(owners.marker, spellings[1:]))
+            if part.spelling not in owners.listed and part.folder.written.endswith("/"):
                 _adopt_slashed(part, owners, record)
+
+    def history(self, part: NamedPart) -> str:
+        frequency = part.folder.frequency_name
+        return f"{self._home}/history/{digest(frequency + part.spelling.removeprefix(f'per{frequency}.'))}"
 
     def marked_at(self, part: NamedPart) -> float | None:
         times = []
@@ -111,16 +115,17 @@ class _Owners:
         self.listed = set(self._in_order)
         self.by_name: dict[str, str] = {}
         self._heads = dict.fromkeys([spelling.rpartition("/")[0] for spelling in self._in_order])
-        self._aliases: dict[tuple[str, str], list[str]] = {}
+        self._aliases: dict[NamedFolder, list[str]] = {}
         self._longest = os.pathconf(timedir, "PC_NAME_MAX") if os.path.isdir(timedir) else 255
 
     def spellings_of(self, part: NamedPart) -> list[str]:
         """The one to use comes first."""
         own = f"per{part.folder.frequency_name}.{part.path}"
-        others = [f"{head}/{part.name}" for head in self._other_heads(part.folder)]
-        if not others:
+        if part.folder not in self._aliases:
+            self._aliases[part.folder] = self._other_heads(part.folder)
+        if not self._aliases[part.folder]:
             return [own]
-        *others, real = others
+        *others, real = [f"{head}/{part.name}" for head in self._aliases[part.folder]]
         listed = [spelling for spelling in (own, *others) if spelling in self.listed]
         return list(dict.fromkeys([*(listed or [own]), real]))
 
@@ -142,14 +147,12 @@ class _Owners:
     def _other_heads(self, folder: NamedFolder) -> list[str]:
         """`perFREQ.FOLDER` for this folder's other listed paths, and last for its real path. Usually there is none."""
         prefix = f"per{folder.frequency_name}."
-        if (prefix, folder.path) not in self._aliases:
-            real = os.path.realpath(folder.path)
-            paths = [head.removeprefix(prefix) for head in self._heads if head.startswith(prefix + "/")]
-            aliases = [path for path in paths if path != folder.path and os.path.realpath(path) == real]
-            if aliases or real != folder.path:
-                aliases.append(real)
-            self._aliases[prefix, folder.path] = [prefix + path for path in aliases]
-        return self._aliases[prefix, folder.path]
+        real = os.path.realpath(folder.path)
+        paths = [head.removeprefix(prefix) for head in self._heads if head.startswith(prefix + "/")]
+        aliases = [path for path in paths if path != folder.path and os.path.realpath(path) == real]
+        if aliases or real != folder.path:
+            aliases.append(real)
+        return [prefix + path for path in aliases]
 
     def _read(self) -> list[str]:
         with attempt("read", self._path):

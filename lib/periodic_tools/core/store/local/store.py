@@ -7,7 +7,6 @@ from periodic_tools.core.store.base import PendingMark, Store
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from periodic_tools.core.files import Replacement
     from periodic_tools.core.store.base import Lock
     from periodic_tools.core.store.holders import Holder
     from periodic_tools.core.store.journal import Journal
@@ -22,6 +21,10 @@ class FileStore(Store):
         self._prefix = os.path.join(folder, "")
         self._named_by_user: set[str] = set()
         self._made_progress = progress
+        self._replaced_markers: list[int] = []
+
+    def close(self) -> None:
+        self._free_replaced_markers()
 
     def lock(
         self, name: str, shared: bool = False, slots: int = 0, wait: float = 0, public: bool = False
@@ -42,21 +45,26 @@ class FileStore(Store):
         return list(map(all_keys, paths, wanted) if wanted else map(all_keys, paths))
 
     def mark_done(self, name: str, key: str) -> None:
-        _commit_marker(self._new_marker(name, key), self._path(name), key)
+        from periodic_tools.core.store.local.marking import write_marker
+
+        write_marker(self._path(name), key)
 
     def prepare_mark(self, name: str, key: str) -> PendingMark:
+        from periodic_tools.core.store.local.marking import WrittenMark
+
+        self._free_replaced_markers()  # now that a job runs, and we have time
         try:
-            return _WrittenMark(self, name, key, self._path(name), self._new_marker(name, key))
+            return WrittenMark(self, name, key, self._path(name), self._replaced_markers)
         except Failure:  # the commit will try again, and report it
             return PendingMark(self, name, key)
 
     def forget(self, name: str, key: str) -> None:
-        from periodic_tools.core.store.local.markers import forget_key
+        from periodic_tools.core.store.local.marking import forget_key
 
         forget_key(self._path(name), key)
 
     def check_markable(self, name: str) -> None:
-        from periodic_tools.core.store.local.markers import check_markable
+        from periodic_tools.core.store.local.marking import check_markable
 
         check_markable(self._path(name))
 
@@ -119,11 +127,9 @@ class FileStore(Store):
     def _path(self, name: str) -> str:
         return name if name.startswith("/") else self._prefix + name
 
-    def _new_marker(self, name: str, key: str) -> "Replacement":
-        from periodic_tools.core.files import Replacement
-        from periodic_tools.core.store.local.markers import marker_text
-
-        return Replacement(self._path(name), marker_text(key))
+    def _free_replaced_markers(self) -> None:
+        while self._replaced_markers:
+            os.close(self._replaced_markers.pop())
 
     def _progress(self) -> "LocalProgress":
         if self._made_progress is None:
@@ -131,37 +137,6 @@ class FileStore(Store):
 
             self._made_progress = FileProgress(self._prefix)
         return self._made_progress
-
-
-class _WrittenMark(PendingMark):
-    """The new marker is on the disk already, under a temporary name."""
-
-    def __init__(self, store: Store, name: str, key: str, path: str, replacement: "Replacement") -> None:
-        super().__init__(store, name, key)
-        self._path = path
-        self._replacement = replacement
-
-    def commit(self) -> None:
-        try:
-            _commit_marker(self._replacement, self._path, self._key)
-            if self._store.is_done(self._name, self._key):
-                return
-        except Failure:
-            pass
-        super().commit()  # the work may have cleaned or moved the folder meanwhile
-
-    def discard(self) -> None:
-        self._replacement.discard()
-
-
-def _commit_marker(replacement: "Replacement", path: str, key: str) -> None:
-    from periodic_tools.core.store.local.markers import keep_present_key
-
-    try:
-        keep_present_key(path, key)
-        replacement.commit()
-    finally:
-        replacement.discard()
 
 
 def _read_note(path: str) -> bytes:
