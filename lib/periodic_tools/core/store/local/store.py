@@ -52,11 +52,12 @@ class FileStore(Store):
     def prepare_mark(self, name: str, key: str) -> PendingMark:
         from periodic_tools.core.store.local.marking import WrittenMark
 
-        self._free_replaced_markers()  # now that a job runs, and we have time
         try:
             return WrittenMark(self, name, key, self._path(name), self._replaced_markers)
         except Failure:  # the commit will try again, and report it
             return PendingMark(self, name, key)
+        finally:
+            self._free_replaced_markers()  # now that a job runs, and we have time
 
     def forget(self, name: str, key: str) -> None:
         from periodic_tools.core.store.local.marking import forget_key
