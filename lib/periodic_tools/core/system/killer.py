@@ -1,7 +1,7 @@
 """The one way to end a job: TERM and CONT to its whole tree, a grace time, then KILL.
 
 One look at /proc serves every tree that is being ended. A look costs time in proportion to
-the number of processes, so the next one waits at least as long as the last one took, and
+the number of processes, so the next one waits as long as the quicker of the last two took, and
 hundreds of jobs that expire together share a few looks.
 """
 
@@ -76,6 +76,7 @@ class Killer:
         self._timer: Timer | None = None
         self._watch: ExitWatch | None = None
         self._rested_at = 0.0
+        self._last_look_took = 0.0
         # Reading /proc needs descriptors even when jobs have taken all the others.
         self._reserve = _reserve_descriptors()
 
@@ -110,7 +111,8 @@ class Killer:
         self.close()
         find_members(list(self._endings))
         now = time.monotonic()
-        self._rested_at = now + (now - began)
+        self._rested_at = now + min(now - began, self._last_look_took)
+        self._last_look_took = now - began
         gone = [tree for tree, ending in self._endings.items() if not _press(tree, ending, now)]
         self._reserve = _reserve_descriptors()
         callbacks = [callback for tree in gone for callback in self._endings.pop(tree).callbacks]

@@ -28,7 +28,7 @@ class _Census:
 
     def __init__(self, oldest: int) -> None:
         ourselves = procfs.own_pid()
-        recent = [each for each in procfs.processes(even_dead=True) if each.start >= oldest and each.pid != ourselves]
+        recent = [each for each in procfs.started_since(oldest) if each.pid != ourselves]
         self.groups = {each.group for each in recent}
         self.by_pid = {each.pid: each for each in recent}
         self.children: dict[int, list[procfs.Process]] = {}

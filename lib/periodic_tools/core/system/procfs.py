@@ -4,6 +4,8 @@ import os
 
 from periodic_tools.core.errors import without_password
 
+_starts: dict[tuple[str, int], int] = {}  # by a /proc folder's name and inode number, from the last look
+
 
 class Process:
     __slots__ = ("dead", "group", "parent", "pid", "session", "start", "working")
@@ -48,9 +50,30 @@ def process(pid: int, even_dead: bool = False) -> Process | None:
     return found if even_dead or not found.dead else None
 
 
-def processes(even_dead: bool = False) -> list[Process]:
-    found = (process(int(name), even_dead) for name in os.listdir("/proc") if name.isdigit())
+def processes() -> list[Process]:
+    found = (process(int(name)) for name in os.listdir("/proc") if name.isdigit())
     return [each for each in found if each]
+
+
+def started_since(tick: int) -> list[Process]:
+    """Dead ones too.
+
+    Most of a machine's processes are older, and we read each of those only once. A new process
+    with an old one's pid has a /proc folder with another inode number.
+    """
+    earlier = _starts.copy()
+    _starts.clear()
+    found = []
+    for entry in os.scandir("/proc"):
+        if not entry.name.isdigit():
+            continue
+        folder = (entry.name, entry.inode())
+        if earlier.get(folder, tick) < tick:
+            _starts[folder] = earlier[folder]
+        elif each := process(int(entry.name), even_dead=True):
+            _starts[folder] = each.start
+            found.append(each)
+    return [each for each in found if each.start >= tick]
 
 
 def command_line(pid: int) -> str:
