@@ -50,6 +50,8 @@ class Books:
         self.paused: set[str] = set()
         self._largest_note = LARGEST_NOTE
         self._unwritten: deque[tuple[Job, Entry]] = deque(maxlen=_MOST_UNWRITTEN)  # the archive's thread empties it
+        self._is_write_due = False
+        self._loop = loop
         self._twin = 1
         self._next_sign_of_life = 0.0
         self.own_store = _open_state(state) if state else _open_memory()
@@ -114,8 +116,14 @@ class Books:
             self._largest_note = max(_SMALLEST_NOTE, min(LARGEST_NOTE, _HISTORY_IN_MEMORY // max(1, jobs)))
 
     def add_history(self, job: Job, entry: Entry) -> None:
-        """While the store is away, the newest entries wait for it."""
+        """The entries of runs that start together are written together. While the store is away, the newest wait."""
         self._unwritten.append((job, entry))
+        if not self._is_write_due:
+            self._is_write_due = True
+            self._loop.soon(self._write_added)
+
+    def _write_added(self) -> None:
+        self._is_write_due = False
         self.archive.ask(self.write_history)
 
     def add_result(self, job: Job, entry: Entry | None, settles: bool, then: OnWritten) -> None:

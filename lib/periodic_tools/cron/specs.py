@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import os
+from functools import lru_cache
 
+from periodic_tools.core.calendar.schedule import Schedule
 from periodic_tools.core.jobs.spec import JobSpec, Rules
 from periodic_tools.core.system.placement import Placement
 from periodic_tools.core.system.spawn import caller_environment, without_store
@@ -11,6 +13,8 @@ from periodic_tools.core.system.tree import TAGS
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from datetime import tzinfo
+
     from periodic_tools.core.system.accounts import Account
     from periodic_tools.core.system.spawn import Environment
     from periodic_tools.cron.job import Job
@@ -59,9 +63,14 @@ class Specs:
             self._limits = {resource.RLIMIT_NOFILE: (soft, hard)}
 
     def _spec(self, job: Job, name: str, code: str, rules: Rules, scheduled: float) -> JobSpec:
-        variables = {b"PP_JOB_NAME": os.fsencode(job.name), b"PP_SCHEDULED_AT": job.times.format(scheduled).encode()}
+        variables = {b"PP_JOB_NAME": os.fsencode(job.name), b"PP_SCHEDULED_AT": _scheduled_at(scheduled, job.times.zone)}
         program = job.shell if "/" in job.shell else None
         return JobSpec(name, [job.shell, "-c", code], self.environment, rules, variables=variables, program=program)
+
+
+@lru_cache(16)  # many jobs share a scheduled time
+def _scheduled_at(moment: float, zone: tzinfo | None) -> bytes:
+    return Schedule(zone).format(moment).encode()
 
 
 def account_of(job: Job) -> Account | None:

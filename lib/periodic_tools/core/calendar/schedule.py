@@ -86,8 +86,10 @@ class Cron(Schedule):
         now = math.floor(moment)
         wall = self._wall(now)
         found = self._first_run(wall, now)
+        if self.wall_times.fixed_time:
+            return found
         first_pass, second_pass = self._instants(wall)
-        if now == first_pass < second_pass and not self.wall_times.fixed_time:  # this hour will come again
+        if now == first_pass < second_pass:  # this hour will come again
             change = self._change_between(first_pass, second_pass)
             if found is None or found >= change:
                 return self._first_run(self._wall(change) - timedelta(seconds=1), change - 1)
@@ -110,13 +112,13 @@ class Cron(Schedule):
         return None
 
     def _wall(self, moment: int) -> datetime:
-        return datetime.fromtimestamp(moment, self.zone).replace(tzinfo=None, fold=0)
+        local = datetime.fromtimestamp(moment, self.zone)
+        return datetime(local.year, local.month, local.day, local.hour, local.minute, local.second)
 
     def _instants(self, wall: datetime) -> tuple[int, int]:
         """By the offsets before and after a clock change (PEP 495). They are equal on other days."""
-        first = wall.replace(tzinfo=self.zone).timestamp()
-        second = wall.replace(tzinfo=self.zone, fold=1).timestamp()
-        return int(first), int(second)
+        placed = datetime.combine(wall, wall.time(), self.zone)  # a third of the cost of `replace`
+        return int(placed.timestamp()), int(placed.replace(fold=1).timestamp())
 
     def _change_between(self, before: int, after: int) -> int:
         """The first second with the new offset."""
