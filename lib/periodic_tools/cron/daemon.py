@@ -38,7 +38,7 @@ if TYPE_CHECKING:
 
 _RELOAD_SIGNALS = (signal.SIGHUP, signal.SIGUSR2)
 _MOST_IN_LINE = 16
-_MOST_AT_DESK = 100
+_MOST_AT_DESK = 16
 _DEFAULT_GRACE = 30.0
 _LAST_ERRANDS = 5  # seconds for hooks, alerts and the store, once the jobs have ended
 _READER_AFTER_STOP = 2  # seconds for which a log's reader may take nothing before we leave without it
@@ -80,6 +80,7 @@ class Daemon:
             self._stand_by()
             loaded = self.sources.load()
         if not self._stops:
+            books.own.earlier_spares.look()
             self._apply(loaded, first=True)
             books.archive.ask(books.read_pauses, self._start_first_runs, self._start_first_runs)
         self._loop.after(1, self._each_second)
@@ -230,7 +231,7 @@ class Daemon:
             self._log.say("error", "not_stored", "its result is not stored: the daemon stopped first", name)
         site.stop_alerts(grace=0 if self._stops > 1 else 1)
         self._wait_while(lambda: bool(site.supervisor.children), NEVER, patient=True)
-        site.pipes.abandon_strays()
+        site.pipes.close()
         for desk in site.books.desks:
             desk.close()
         self._drain_logs()

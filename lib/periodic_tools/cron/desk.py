@@ -7,8 +7,7 @@ replica only.
 If a database is away, a request is tried again each second, until it is five minutes old or
 the job's next one comes. So is one that we lack descriptors or memory for, but only for 30 s
 if no run could free any. If this host's own store fails otherwise, as on a full disk, the run
-goes ahead, since it may be what cleans that disk. The timetable and the daemon's own count
-already keep it from running twice here.
+goes ahead, since it may be what cleans that disk. It then has a spare lock, which needs no disk.
 
 A run that has ended waits for its record in `write`. That wait is short: there is none while a
 database is known to be away, and it ends when the store has been silent for two seconds.
@@ -24,6 +23,7 @@ from periodic_tools.core.calendar.timetable import LATEST_START
 from periodic_tools.core.errors import Failure
 from periodic_tools.core.jobs.runner import SHORTAGE_PATIENCE
 from periodic_tools.core.store.holders import describe
+from periodic_tools.core.store.local.spare_locks import EarlierSpareLocks, take_spare_lock
 from periodic_tools.core.system.loop import ignore
 from periodic_tools.core.system.start_failures import is_shortage
 from periodic_tools.core.system.threads import Clerk, start_thread
@@ -44,7 +44,8 @@ if TYPE_CHECKING:
 _RETRY = 1
 _WRITE_PATIENCE = 2
 _COMPLAINT_PAUSE = 60
-_REQUESTS_AT_ONCE = 100
+_SHARED_AT_ONCE = 100  # requests in one round trip
+_LOCAL_AT_ONCE = 12  # so few that jobs already run while we prepare the next
 
 
 class Request:
@@ -93,6 +94,7 @@ class Desk:
         """Other hosts use a `shared` store too. An `inline` one never blocks. `before_claims` runs on the thread."""
         self.clerk = Clerk(loop, inline)
         self.shared = shared
+        self.earlier_spares = EarlierSpareLocks()
         self._before_claims = before_claims
         self._loop = loop
         self._log = log
@@ -268,8 +270,9 @@ class Desk:
     def _send(self) -> None:
         self._scheduled = False
         if self._waiting and not self._asking:
-            self._asking = self._waiting[:_REQUESTS_AT_ONCE]
-            del self._waiting[:_REQUESTS_AT_ONCE]
+            count = _SHARED_AT_ONCE if self.shared else _LOCAL_AT_ONCE
+            self._asking = self._waiting[:count]
+            del self._waiting[:count]
             self.ask(self._claim_and_lock, self._answered, self._failed)
 
     def _claim_and_lock(self, store: Store) -> Store:
@@ -289,7 +292,7 @@ class Desk:
         return store
 
     def _serve_locally(self, store: Store, request: Request) -> Failure | None:
-        """Returns a shortage. Any other failure of this host's own store costs no other step, and no other job."""
+        """Returns why it must wait. A failure that is no shortage costs no other step, and no other job."""
         try:
             _claim(store, [request])
         except Failure as failure:
@@ -298,12 +301,24 @@ class Desk:
             request.must_win = False
             self.report_trouble(failure)
         try:
+            self._lock_locally(store, request)
+        except Failure as failure:
+            return failure
+        return None
+
+    def _lock_locally(self, store: Store, request: Request) -> None:
+        if holder := self.earlier_spares.holder(request.lock_names):
+            request.locked_out = True
+            request.holders = describe([holder])
+            return
+        try:
             _lock(store, [request])
         except Failure as failure:
             if is_shortage(failure):
-                return failure
-            self.report_trouble(failure if request.locked_out else Failure(f"{failure}; jobs run without such a lock"))
-        return None
+                raise
+            self.report_trouble(failure)
+            if not request.locked_out:
+                request.locks = list(map(take_spare_lock, request.lock_names))
 
     def _answered(self, store: Store) -> None:
         if store.lost:

@@ -10,8 +10,8 @@ import os
 import time
 
 from periodic_tools.core.errors import BUSY, Failure
-from periodic_tools.core.jobs.capture import Pipes
 from periodic_tools.core.jobs.console import BROKEN_PIPE
+from periodic_tools.core.jobs.pipes import Pipes
 from periodic_tools.core.jobs.relay import Relay
 from periodic_tools.core.jobs.result import UNDISPATCHED, Result
 from periodic_tools.core.jobs.runner import Owner, Runner
@@ -63,7 +63,7 @@ class _Foreground(Workshop, Owner):
             self.supervisor.drain()  # after an error, the job must be gone before its locks are
             store.release_locks(held)
             store.close()
-        self._runner.pipes.abandon_strays()
+        self._runner.pipes.close()
         remark = remark_by_hand(self._job.name, self._result)
         if remark and self._own_status != BROKEN_PIPE:
             self.console.warn(remark)
@@ -109,4 +109,7 @@ def _state_and_store(job: Job, options: Arguments) -> tuple[str | None, str | No
 def run_in_foreground(job: Job, paths: list[str], options: Arguments) -> int:
     loop = Loop()
     books = Books(loop, DaemonLog(loop, False, False), paths, *_state_and_store(job, options))
+    books.own.earlier_spares.look()
+    if books.own.earlier_spares.holder(books.lock_names(job)):
+        raise Failure(f"{job.name} is running already", BUSY)
     return _Foreground(loop, job).run(books.desk_of(job).store(), books.lock_names(job))

@@ -6,8 +6,8 @@ from collections import defaultdict
 
 from periodic_tools.core.errors import Failure
 from periodic_tools.core.history.entries import Totals
-from periodic_tools.core.jobs.capture import Pipes
 from periodic_tools.core.jobs.outlet import Outlet
+from periodic_tools.core.jobs.pipes import Pipes
 from periodic_tools.core.jobs.result import OK
 from periodic_tools.core.jobs.runner import Runner
 from periodic_tools.core.system.supervisor import Supervisor

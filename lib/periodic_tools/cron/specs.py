@@ -63,7 +63,10 @@ class Specs:
             self._limits = {resource.RLIMIT_NOFILE: (soft, hard)}
 
     def _spec(self, job: Job, name: str, code: str, rules: Rules, scheduled: float) -> JobSpec:
-        variables = {b"PP_JOB_NAME": os.fsencode(job.name), b"PP_SCHEDULED_AT": _scheduled_at(scheduled, job.times.zone)}
+        variables = {
+            b"PP_JOB_NAME": os.fsencode(job.name),
+            b"PP_SCHEDULED_AT": _scheduled_at(scheduled, job.times.zone),
+        }
         program = job.shell if "/" in job.shell else None
         return JobSpec(name, [job.shell, "-c", code], self.environment, rules, variables=variables, program=program)
 

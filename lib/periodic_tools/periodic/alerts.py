@@ -23,7 +23,7 @@ import os
 from periodic_tools.core.alerts.channels import LARGEST_MAIL, PING_BODY, News, subject_line
 from periodic_tools.core.alerts.courier import AlarmNote, AlarmNoteWithSpare, Courier
 from periodic_tools.core.errors import Failure, without_passwords
-from periodic_tools.core.jobs.capture import STDERR, STDOUT, Pipes
+from periodic_tools.core.jobs.pipes import Pipes
 from periodic_tools.core.jobs.result import LATER, OK
 from periodic_tools.core.jobs.spec import JobSpec, Rules
 from periodic_tools.core.jobs.tail import cut_middle, last_lines
@@ -32,7 +32,7 @@ from periodic_tools.core.store import open_store
 from periodic_tools.core.system.loop import ignore
 from periodic_tools.core.system.signals import shell_status
 from periodic_tools.core.system.spawn import find_bash
-from periodic_tools.periodic.output import IntoLog
+from periodic_tools.periodic.output import IntoLog, LogPipes
 from periodic_tools.periodic.survey import ALARMING_STATES, survey
 
 TYPE_CHECKING = False
@@ -70,7 +70,7 @@ class PeriodicAlerts:
         self._log = workshop.log
         self._plan = plan
         self._tally = tally
-        self._pipes = Pipes(workshop.loop, dict.fromkeys((STDOUT, STDERR), self._log.fd) if self._log.path else None)
+        self._pipes = LogPipes(workshop.loop, self._log) if self._log.path else Pipes(workshop.loop)
         self._courier = Courier(workshop.supervisor, self._pipes, workshop.environment, self._complain)
         self._run_id = new_run_id()
         self._has_begun = False
@@ -116,7 +116,7 @@ class PeriodicAlerts:
             self._announce(verdict)
         while self._courier.busy:
             self._workshop.loop.wait()
-        self._pipes.abandon_strays()
+        self._pipes.close()
 
     def _judge(self, folder: Folder | None) -> _Verdict | None:
         """For one folder, or for the whole run. None if it is too early to say."""

@@ -1,29 +1,24 @@
 """From a part's pipes to the log.
 
 A part never has the log itself, which its `>/dev/stderr` would truncate. It writes into a pipe,
-and we append to the log. But a part runs on if we are killed, and its next word must neither
-kill it nor be lost. So each pipe has an heir: a shell that holds the pipe's read end, and waits
-on a second pipe, the lifeline. When the lifeline closes, the heir becomes a cat into the log.
-
-    the pipe                       what happens
-    -----------------------------  -------------------------------------------------------
-    reaches its end                The next part gets it, so a sequential run has one heir
-    is still held by a daemon      We close the lifeline when we leave, and the heir reads on
-    is idle when the run is over   We close the lifeline, and the cat ends at once
+and we append to the log. If we are killed, the pipe's heir does: see core/jobs/pipes.py.
 
 The output of a part that runs beside others waits in a side file, and joins the log in one
-piece. The heir learns that file's name through the lifeline, and moves it over first.
+piece. An heir moves all side files over before it passes on anything newer.
 """
 
 from __future__ import annotations
 
+import fcntl
 import os
+import sys
 
 from periodic_tools.core import files
 from periodic_tools.core.errors import Failure, attempt, write_all
-from periodic_tools.core.jobs.capture import Destination, Pipes
+from periodic_tools.core.jobs.capture import STDERR, STDOUT, Destination
+from periodic_tools.core.jobs.pipes import Pipes, pass_on
 from periodic_tools.core.jobs.relay import Relay
-from periodic_tools.core.system.spawn import spawn
+from periodic_tools.core.system.heir import run_module
 from periodic_tools.periodic.log import APPENDING, side_file
 
 TYPE_CHECKING = False
@@ -33,96 +28,14 @@ if TYPE_CHECKING:
     from periodic_tools.core.system.loop import Loop
     from periodic_tools.periodic.log import TickLog
 
-# The lifeline is its stderr, since sh cannot name a descriptor above 9.
-_HEIR = """
-while read -r line <&2; do id=$line; done
-exec 2>/dev/null
-[ ! -f "$1$id" ] || { cat "$1$id" && rm -f "$1$id"; }
-exec cat
-"""
 _BLOCK = 1 << 20
 
 
-class _Heir:
-    def __init__(self, reader: int, log: TickLog) -> None:
-        theirs: list[int] = []
-        listener, self.lifeline = os.pipe()
-        try:
-            theirs.append(listener)
-            theirs.append(_reopen(reader, os.O_RDONLY))  # a copy would share our O_NONBLOCK
-            argv = ["sh", "-c", _HEIR, "periodic-log", side_file(log.path, "")]
-            environment = {name: value for name, value in os.environb.items() if name == b"PATH"}
-            self.pid = spawn(argv, environment, {0: theirs[1], 1: log.fd, 2: listener}, session=True, program="/bin/sh")
-        except (Failure, OSError):
-            os.close(self.lifeline)
-            raise
-        finally:
-            for fd in theirs:
-                os.close(fd)
-
-
-class InheritedPipes(Pipes):
+class LogPipes(Pipes):
     def __init__(self, loop: Loop, log: TickLog) -> None:
-        super().__init__(loop)
-        self._log = log
-        self._heirs: dict[int, _Heir] = {}  # by our read end
-        self._idle: list[int] = []
-        self._living: set[int] = set()  # pids
-        self._side_id = ""
-
-    def expect_side_file(self, id: str) -> None:
-        """For the next pipe that is made."""
-        self._side_id = id
-
-    def make(self) -> tuple[int, int]:
-        if not self._idle:
-            self._idle.append(self._new_pipe())
-        writer = _reopen(self._idle[-1], os.O_WRONLY)
-        reader = self._idle.pop()
-        if self._side_id:
-            self._tell(self._heirs[reader], self._side_id)
-            self._side_id = ""
-        return reader, writer
-
-    def dispose(self, reader: int) -> None:
-        self._idle.append(reader)
-
-    def hand_over(self, reader: int, stream: int) -> None:
-        os.close(self._heirs.pop(reader).lifeline)
-        os.close(reader)
-
-    def close(self) -> None:
-        """Only the heirs of daemons outlive this."""
-        self.abandon_strays()
-        leaving = {self._heirs[reader].pid for reader in self._idle}
-        while self._idle:
-            self.hand_over(self._idle.pop(), 0)
-        while leaving & self._living:
-            self.loop.wait()
-
-    def _new_pipe(self) -> int:
-        reader, writer = os.pipe()
-        try:
-            heir = _Heir(reader, self._log)
-        except (Failure, OSError):
-            os.close(reader)
-            raise
-        finally:
-            os.close(writer)
-        self._heirs[reader] = heir
-        self._living.add(heir.pid)
-        self.loop.on_exit(heir.pid, lambda code: self._living.discard(heir.pid))
-        return reader
-
-    def _tell(self, heir: _Heir, id: str) -> None:
-        try:
-            os.write(heir.lifeline, f"{id}\n".encode())
-        except BrokenPipeError:  # someone has killed it, which matters only if we are killed too
-            pass
-
-
-def _reopen(pipe: int, access: int) -> int:
-    return os.open(f"/proc/self/fd/{pipe}", access)
+        super().__init__(loop, dict.fromkeys((STDOUT, STDERR), log.fd))
+        self._heirs_output = log.fd
+        self._heirs_duty = [*run_module(__name__), side_file(log.path, "")]
 
 
 class IntoLog(Destination):
@@ -193,3 +106,26 @@ class RunPartsReport(Relay):
 
     def flush(self, result: Result, then: OnWritten) -> None:
         super().flush(result, lambda failure: then(None))
+
+
+def _join_side_files(prefix: str) -> None:
+    """In an heir, whose stdout is the log. Several may be at it, so each file is locked, and in one order."""
+    folder, start = os.path.split(prefix)
+    for name in sorted(name for name in os.listdir(folder) if name.startswith(start)):
+        path = f"{folder}/{name}"
+        try:
+            with open(files.open_file(path, os.O_RDWR | os.O_NOFOLLOW), "rb") as file:
+                fcntl.flock(file, fcntl.LOCK_EX)
+                if os.fstat(file.fileno()).st_nlink:
+                    while block := file.read(_BLOCK):
+                        write_all(1, block)
+                    files.remove_file(path)
+        except OSError:  # another heir has moved it, or it must stay since the log is full
+            continue
+
+
+if __name__ == "__main__":
+    try:
+        _join_side_files(sys.argv[1])
+    finally:
+        pass_on(sys.argv[2:])

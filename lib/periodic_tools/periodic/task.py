@@ -21,7 +21,7 @@ from periodic_tools.core.jobs.runner import Owner, Runner
 from periodic_tools.core.jobs.spec import JobSpec
 from periodic_tools.core.jobs.tail import Tail, last_lines
 from periodic_tools.core.system.loop import ignore
-from periodic_tools.periodic.output import InheritedPipes, IntoLog, IntoSideFile, RunPartsReport
+from periodic_tools.periodic.output import IntoLog, IntoSideFile, LogPipes, RunPartsReport
 from periodic_tools.periodic.screen import LiveLine
 from periodic_tools.periodic.settings import STOPS_NOTHING
 from periodic_tools.periodic.tally import PartEnding
@@ -51,7 +51,7 @@ class Bench:
         self.plan = plan
         self.alerts = alerts
         self.tally = tally
-        self.pipes = InheritedPipes(workshop.loop, workshop.log)
+        self.pipes = LogPipes(workshop.loop, workshop.log)
         self.live_line = LiveLine(workshop.loop, workshop.console.stderr)
         self.placement = plan.settings.config.placement(plan.settings.umask)
 
@@ -126,8 +126,6 @@ class PartTask(Owner):
 
     def before_start(self, run: Run) -> Sequence[int]:
         assert self._lock
-        if self._has_company:
-            self._bench.pipes.expect_side_file(self._entry.id)
         return self._lock.fds
 
     def started(self, run: Run) -> None:

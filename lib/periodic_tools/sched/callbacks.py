@@ -13,8 +13,9 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Sequence
 
-    from periodic_tools.core.jobs.capture import Destination, Pipes
+    from periodic_tools.core.jobs.capture import Destination
     from periodic_tools.core.jobs.console import Console
+    from periodic_tools.core.jobs.pipes import Pipes
     from periodic_tools.core.jobs.result import Result
     from periodic_tools.core.system.spawn import Environment
     from periodic_tools.core.system.supervisor import Supervisor

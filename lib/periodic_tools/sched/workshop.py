@@ -9,8 +9,9 @@ import os
 import stat
 
 from periodic_tools.core.errors import Failure
-from periodic_tools.core.jobs.capture import STDERR, STDOUT, Pipes
+from periodic_tools.core.jobs.capture import STDERR, STDOUT
 from periodic_tools.core.jobs.console import BROKEN_PIPE
+from periodic_tools.core.jobs.pipes import Pipes
 from periodic_tools.core.jobs.workshop import Workshop
 from periodic_tools.core.shortcuts import signal
 from periodic_tools.core.system.loop import Loop, ignore
@@ -91,7 +92,7 @@ class BatchWorkshop(Workshop):
         self._finishing = True
         while any(callback.runner.runs for callback in self._callbacks):
             self.loop.wait()
-        self.pipes.abandon_strays()  # a daemon that never stops talking must not keep us here
+        self.pipes.close()  # a daemon that never stops talking must not keep us here
         self.console.drain()
         if any(callback.runner.runs for callback in self._callbacks):  # a failed write has gone to --on-error
             self.settle()
@@ -99,6 +100,7 @@ class BatchWorkshop(Workshop):
     def close(self) -> None:
         self.settle()
         self.drain()
+        self.pipes.close()
         for callback in self._callbacks:
             callback.close()
 

@@ -28,7 +28,8 @@ if TYPE_CHECKING:
 
     from periodic_tools.core.alerts.channels import News
     from periodic_tools.core.alerts.settings import AlertSettings
-    from periodic_tools.core.jobs.capture import Destination, Pipes
+    from periodic_tools.core.jobs.capture import Destination
+    from periodic_tools.core.jobs.pipes import Pipes
     from periodic_tools.core.jobs.result import Result
     from periodic_tools.core.jobs.runner import Run
     from periodic_tools.core.jobs.spec import JobSpec

@@ -6,7 +6,7 @@ own process does, whoever still holds its pipes. Such a holder is one of two thi
 - A filter, such as the tee of `exec > >(tee log)`, which has the job's last lines yet to pass
   on. We wait a moment for the end of the pipe, and longer while a filter is seen at work.
 - A daemon, which never closes it. Its pipe becomes a stray: we go on reading it while we live,
-  and then leave it to a cat, or the daemon would die of SIGPIPE at its next word.
+  and pipes.py says what becomes of it then.
 
 While a destination is crowded we stop reading, which holds the job back. The job's clock
 stands still for that time.
@@ -18,16 +18,15 @@ import fcntl
 import os
 import time
 
-from periodic_tools.core.errors import Failure
-from periodic_tools.core.system.spawn import spawn
-
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Sequence
 
+    from periodic_tools.core.errors import Failure
     from periodic_tools.core.jobs.outlet import OnWritten, Outlet
+    from periodic_tools.core.jobs.pipes import Pipes
     from periodic_tools.core.jobs.result import Result
-    from periodic_tools.core.system.loop import Callback, Loop, Timer
+    from periodic_tools.core.system.loop import Callback, Timer
     from periodic_tools.core.system.tree import Tree
 
 STDOUT = 1
@@ -77,47 +76,16 @@ def enlarge(fd: int, size: int = _BUSY_PIPE) -> None:
         pass
 
 
-class Pipes:
-    """Where pipes come from, and where strays go. One serves all the runners of a command."""
-
-    def __init__(self, loop: Loop, stray_output: dict[int, int] | None = None) -> None:
-        """`stray_output` says, by stream, where daemons write after we have gone; by default nowhere."""
-        self.loop = loop
-        self.strays: set[Pipe] = set()
-        self._stray_output = stray_output or {}
-
-    def make(self) -> tuple[int, int]:
-        """A reader and a writer."""
-        return os.pipe()
-
-    def dispose(self, reader: int) -> None:
-        """No writer is left."""
-        os.close(reader)
-
-    def hand_over(self, reader: int, stream: int) -> None:
-        os.set_blocking(reader, True)
-        with open(os.devnull, "wb") as null:
-            fds = {0: reader, 1: self._stray_output.get(stream, null.fileno()), 2: null.fileno()}
-            spawn(["cat"], {}, fds, session=True)
-        os.close(reader)
-
-    def abandon_strays(self) -> None:
-        """Before we exit, or to free descriptors."""
-        for pipe in list(self.strays):
-            pipe.drain()
-            pipe.abandon()
-
-
 class Pipe:
     __slots__ = ("_capture", "_pipes", "_size", "held", "reader", "stream", "writer")
 
-    def __init__(self, pipes: Pipes, capture: Capture, stream: int) -> None:
+    def __init__(self, pipes: Pipes, capture: Capture, stream: int, user: int | None) -> None:
         self._pipes = pipes
         self._capture = capture
         self._size = _USUAL_PIPE
         self.stream = stream
         self.held = False
-        self.reader, self.writer = pipes.make()
+        self.reader, self.writer = pipes.make(user)
         pipes.loop.watch(self.reader, self._read_some)
 
     def close_writer(self) -> None:
@@ -148,14 +116,10 @@ class Pipe:
             self._pipes.loop.watch(self.reader, self._read_some)
 
     def abandon(self) -> None:
-        if self.reader < 0:
-            return
-        reader = self._forget()
-        try:
-            self._pipes.hand_over(reader, self.stream)
-        except (Failure, OSError):  # not even a cat can be had
-            os.close(reader)
-        self._capture.pipe_ended(self)
+        self.drain()
+        if self.reader >= 0:
+            self._pipes.hand_over(self._forget(), self.stream)
+            self._capture.pipe_ended(self)
 
     def _resume(self, failure: Failure | None) -> None:
         if self.held:
@@ -176,7 +140,7 @@ class Pipe:
         except BlockingIOError:
             return False
         if not data:
-            self._pipes.dispose(self._forget())
+            self._pipes.take_back(self._forget())
             self._capture.pipe_ended(self)
             return False
         if len(data) == self._size == _USUAL_PIPE:
@@ -191,7 +155,7 @@ class Pipe:
         self.reader = -1
         self._set_held(False)
         self._pipes.loop.unwatch(reader)
-        self._pipes.strays.discard(self)
+        self._pipes.strays.discard(self.abandon)
         return reader
 
 
@@ -213,12 +177,12 @@ class Capture:
     def open(self, user: int | None) -> dict[int, int]:
         """The job's stdout and stderr. Another user must own them, to reopen them as /dev/stderr."""
         if user is None and len(self._destinations) == 1 and self._destinations[0].discards_stdout:
-            self._open.append(Pipe(self._pipes, self, STDERR))
+            self._open.append(Pipe(self._pipes, self, STDERR, user))
             return {STDOUT: STDOUT, STDERR: self._open[0].writer}
-        self._open.append(Pipe(self._pipes, self, STDOUT))
+        self._open.append(Pipe(self._pipes, self, STDOUT, user))
         for destination in self._destinations:
             if destination.keeps_streams_apart:
-                self._open.append(Pipe(self._pipes, self, STDERR))
+                self._open.append(Pipe(self._pipes, self, STDERR, user))
                 break
         if user is not None:
             for pipe in self._open:
@@ -289,7 +253,7 @@ class Capture:
         for pipe in list(self._open):
             pipe.drain()
         for pipe in self._open:
-            self._pipes.strays.add(pipe)
+            self._pipes.strays.add(pipe.abandon)
             for destination in self._destinations:
                 destination.end_stream(pipe.stream)
         self._collected()

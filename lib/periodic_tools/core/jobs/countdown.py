@@ -7,19 +7,22 @@ import time
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from periodic_tools.core.system.loop import Callback, Timer
-    from periodic_tools.core.system.supervisor import Supervisor
+    from periodic_tools.core.system.supervisor import Child, Supervisor
 
 
 class Countdown:
     """It is held during Ctrl-Z, and by whoever else calls `hold`."""
 
-    def __init__(self, supervisor: Supervisor, seconds: float, on_end: Callback) -> None:
+    def __init__(self, supervisor: Supervisor, seconds: float, on_end: Callback, child: Child | None = None) -> None:
+        """If it is a `child`'s timeout, that holds even if we are killed."""
         self._supervisor = supervisor
+        self._child = child
         self._on_end = on_end
         self._left = seconds
         self._holds = 0
         self._timer: Timer = supervisor.loop.after(seconds, self._end)
         supervisor.clock_holders.add(self.hold)
+        self._tell_timekeeper()
 
     def hold(self, held: bool) -> None:
         """Each True needs its False. A False for a hold from before our time is ignored."""
@@ -31,10 +34,18 @@ class Countdown:
             self._timer.cancel()
         elif not self._holds:
             self._timer = self._supervisor.loop.after(self._left, self._end)
+        self._tell_timekeeper()
 
     def cancel(self) -> None:
         self._timer.cancel()
         self._supervisor.clock_holders.discard(self.hold)
+        if self._child and not self._child.ending:
+            self._supervisor.timekeeper.forget(self._child.tree)
+
+    def _tell_timekeeper(self) -> None:
+        child = self._child
+        if child and not child.ending:
+            self._supervisor.timekeeper.note_timeout(child.tree, self._left, child.grace, is_held=bool(self._holds))
 
     def _end(self) -> None:
         self.cancel()

@@ -49,8 +49,9 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Sequence
 
-    from periodic_tools.core.jobs.capture import Destination, Pipes
+    from periodic_tools.core.jobs.capture import Destination
     from periodic_tools.core.jobs.outlet import OnWritten
+    from periodic_tools.core.jobs.pipes import Pipes
     from periodic_tools.core.jobs.spec import JobSpec
     from periodic_tools.core.system.loop import Timer
     from periodic_tools.core.system.supervisor import Child, Supervisor
@@ -206,7 +207,7 @@ class Runner:
             self._short_since = now
         if now - self._short_since > SHORTAGE_PATIENCE:
             return False
-        self.pipes.abandon_strays()
+        self.pipes.relieve_shortage()
         self._rest(_SHORTAGE_PAUSE)
         return True
 
@@ -279,9 +280,13 @@ class Run:
 
     def set_timeout(self, seconds: float) -> None:
         """For this attempt, from now."""
+
+        def expire() -> None:
+            self._end_attempt(expiry(seconds), None)
+
         self._cancel_timer()
         if seconds and self.state == RUNNING:
-            self._timer = Countdown(self._runner.supervisor, seconds, lambda: self._end_attempt(expiry(seconds), None))
+            self._timer = Countdown(self._runner.supervisor, seconds, expire, self.child)
 
     def take_slot(self, number: int) -> None:
         self.slot = number

@@ -6,9 +6,9 @@ siginfo tells a Ctrl-C, which has reached it already, from a kill(1) that we mus
 
     event                   what happens
     ----------------------  ----------------------------------------------------------------
-    HUP, INT, QUIT or TERM  Its whole tree gets the signal. The command itself may take as
+    a stop request          Its whole tree gets the signal. The command itself may take as
                             long as it needs, and is not a success. Then the rest is ended
-    any other fatal signal  The command gets it, and may make of it what it likes
+    any other fatal signal  Only the command knows what USR1 and its like mean, so it gets them
     timeout, lost store     Its tree is ended
     it dies of a signal     Its tree is ended
 
@@ -54,12 +54,24 @@ class Wrapper:
         self._spawn()
 
     def wait(self) -> "Result":
+        rules = self._spec.rules
+        deadline = time.monotonic() + rules.timeout
+        if not rules.timeout:
+            return self._wait_until(deadline)
+        # Not sigtimedwait, which returns garbage if we are stopped past its time.
+        signal.setitimer(signal.ITIMER_REAL, max(rules.timeout, 0.001))
+        from periodic_tools.core.system.timekeeper import Timekeeper
+
+        timekeeper = Timekeeper()
+        timekeeper.note_timeout(self._tree, rules.timeout, rules.grace)
+        result = self._wait_until(deadline)
+        timekeeper.close()
+        return result
+
+    def _wait_until(self, deadline: float) -> "Result":
         from periodic_tools.core.jobs.result import UNFINISHED, Result, expiry, judge_exit  # while the command starts
 
         rules = self._spec.rules
-        deadline = time.monotonic() + rules.timeout
-        if rules.timeout:  # not sigtimedwait, which returns garbage if we are stopped past its time
-            signal.setitimer(signal.ITIMER_REAL, max(rules.timeout, 0.001))
         while not self._next_event():
             if self._store.lost:
                 return self._cut_short(Result(UNFINISHED, 1, self._store.lost))
@@ -103,20 +115,27 @@ class Wrapper:
         info = signal.sigwaitinfo([*self._awaited, signal.SIGALRM])
         number = info.si_signo
         from_kernel = info.si_code == _SENT_BY_KERNEL
-        if number in STOP_REQUESTS:
-            self._stopped_by = self._stopped_by or number
-            if not (from_kernel and number in _FROM_KEYBOARD):
-                self._signal_tree(number)
-        elif number in self._awaited and number != signal.SIGCHLD and not (from_kernel and self._spec.rules.timeout):
-            self._signal_command(number)
+        is_our_timer = number == signal.SIGALRM and from_kernel and self._spec.rules.timeout
+        if number in self._awaited and number != signal.SIGCHLD and not is_our_timer:
+            self._pass_on(number, from_kernel)
         exited, wait_status = os.waitpid(self._tree.pid, os.WNOHANG)
         if not exited:
             return False
         self._code = os.waitstatus_to_exitcode(wait_status)
         # A signal to our whole process group may have ended the command before we came to it.
         pending = signal.sigpending().intersection(STOP_REQUESTS, self._awaited)
+        if self._spec.rules.timeout:
+            pending.discard(signal.SIGALRM)
         self._stopped_by = self._stopped_by or min(pending, default=0)
         return True
+
+    def _pass_on(self, number: int, from_kernel: bool) -> None:
+        if number not in STOP_REQUESTS:
+            self._signal_command(number)
+            return
+        self._stopped_by = self._stopped_by or number
+        if not (from_kernel and number in _FROM_KEYBOARD):
+            self._signal_tree(number)
 
     def _signal_command(self, number: int) -> None:
         try:

@@ -5,8 +5,8 @@ from __future__ import annotations
 from periodic_tools.core.shortcuts import thread
 from periodic_tools.core.store.base import Lock
 from periodic_tools.core.store.holders import Holder
-from periodic_tools.core.store.local.locks import FileLock
 from periodic_tools.core.store.local.progress import LocalProgress
+from periodic_tools.core.store.local.spare_locks import take_spare_lock
 from periodic_tools.core.store.local.store import FileStore
 from periodic_tools.core.store.progress import Progress
 
@@ -14,7 +14,7 @@ _ROOM_FOR_OUTPUTS = 4 << 20
 
 
 class MemoryStore(FileStore):
-    """Locks are files under `folder`, so that they outlive us. With no folder, every lock is granted.
+    """Locks are files under `folder`, so that they outlive us. With no folder, each is a spare lock.
 
     The notes in `output_folders` share a fixed room. When it is full, the limit for each is halved
     and only their ends are kept, so the longest lose first.
@@ -31,7 +31,9 @@ class MemoryStore(FileStore):
     def lock(
         self, name: str, shared: bool = False, slots: int = 0, wait: float = 0, public: bool = False
     ) -> Lock | None:
-        return super().lock(name, shared, slots, wait, public) if self._prefix else FileLock([])
+        if self._prefix:
+            return super().lock(name, shared, slots, wait, public)
+        return take_spare_lock(name)
 
     def holders(self, name: str) -> list[Holder] | None:
         return super().holders(name) if self._prefix else None

@@ -12,23 +12,28 @@ GRACE = 5.0  # seconds between TERM and KILL
 GRACE_AFTER_LOSS = 0.5  # of a database lock, which another host may be about to take
 _ECHO = 0.1  # seconds
 
-# What a person or a service manager sends to stop a program.
-STOP_REQUESTS = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM)
+# What a person, a service manager, a watchdog or a time limit sends to stop a program.
+STOP_REQUESTS = (
+    signal.SIGHUP,
+    signal.SIGINT,
+    signal.SIGQUIT,
+    signal.SIGTERM,
+    signal.SIGABRT,
+    signal.SIGALRM,
+    signal.SIGXCPU,
+    signal.SIGPWR,
+)
 
 # Every signal that would kill us and so orphan our jobs, but for KILL and the processor's own faults.
 FATAL_SIGNALS = (
     *STOP_REQUESTS,
     signal.SIGTRAP,
-    signal.SIGABRT,
     signal.SIGUSR1,
     signal.SIGUSR2,
-    signal.SIGALRM,
     signal.SIGSTKFLT,
-    signal.SIGXCPU,
     signal.SIGVTALRM,
     signal.SIGPROF,
     signal.SIGIO,
-    signal.SIGPWR,
     signal.SIGSYS,
     *range(signal.SIGRTMIN, signal.SIGRTMAX + 1),
 )

@@ -9,11 +9,14 @@ from __future__ import annotations
 
 import os
 
+from periodic_tools.core.errors import Failure
 from periodic_tools.core.shortcuts import signal
+from periodic_tools.core.system.heir import Heir
 from periodic_tools.core.system.killer import Killer
 from periodic_tools.core.system.loop import ignore
 from periodic_tools.core.system.signals import GRACE
 from periodic_tools.core.system.spawn import spawn
+from periodic_tools.core.system.timekeeper import Timekeeper
 from periodic_tools.core.system.tree import TAGS, Tree, open_tag_file
 
 TYPE_CHECKING = False
@@ -43,6 +46,7 @@ class Supervisor:
     def __init__(self, loop: Loop) -> None:
         self.loop = loop
         self.killer = Killer(loop)
+        self.timekeeper = Timekeeper()
         self.children: set[Child] = set()
         self.null = os.open(os.devnull, os.O_RDWR)
         self.clock_holders: set[Callable[[bool], object]] = set()  # told True at Ctrl-Z, and False at fg
@@ -91,8 +95,10 @@ class Supervisor:
 
     def end(self, child: Child, grace: float | None = None) -> None:
         if child in self.children:
+            seconds = child.grace if grace is None else grace
             child.ending = True
-            self.killer.end(child.tree, child.grace if grace is None else grace, lambda: self._gone(child))
+            self.killer.end(child.tree, seconds, lambda: self._gone(child))
+            self.timekeeper.note_ending(child.tree, seconds)
 
     def drain(self) -> None:
         """Never return with a child alive: the last resort on the way out of an error."""
@@ -102,6 +108,7 @@ class Supervisor:
                     child.on_exit = ignore
                     self.end(child, GRACE)
             self.loop.wait()
+        self.timekeeper.close()
 
     def _gone(self, child: Child) -> None:
         child.ending = False
@@ -115,11 +122,17 @@ class Supervisor:
     def _finish(self, child: Child, code: int) -> None:
         if child in self.children:
             self.children.remove(child)
+            self.timekeeper.forget(child.tree)
             child.on_exit(code)
 
     def _suspend(self, number: int) -> None:
         """Jobs get STOP, since the kernel drops a TSTP that is sent to a session without a terminal."""
-        self._signal_groups(signal.SIGSTOP)
+        groups = [child.group for child in self.children if child.group and child.code is None]  # not yet reaped
+        try:  # or a kill -9 would leave them stopped for ever
+            heir = Heir(["kill", "-s", "CONT", "--", *(f"-{group}" for group in groups)])
+        except (Failure, OSError):
+            heir = None
+        _signal_groups(groups, signal.SIGSTOP)
         for hold in list(self.clock_holders):
             hold(True)
         handler = signal.signal(signal.SIGTSTP, signal.SIG_DFL)
@@ -127,12 +140,14 @@ class Supervisor:
         signal.signal(signal.SIGTSTP, handler)
         for hold in list(self.clock_holders):
             hold(False)
-        self._signal_groups(signal.SIGCONT)
+        _signal_groups(groups, signal.SIGCONT)
+        if heir:
+            heir.dismiss()
 
-    def _signal_groups(self, number: int) -> None:
-        for child in self.children:
-            if child.group and child.code is None:  # not yet reaped, so the number is still its own
-                try:
-                    os.killpg(child.group, number)
-                except OSError:
-                    continue
+
+def _signal_groups(groups: list[int], number: int) -> None:
+    for group in groups:
+        try:
+            os.killpg(group, number)
+        except OSError:
+            continue

@@ -31,7 +31,7 @@ from __future__ import annotations
 import os
 
 from periodic_tools.core.errors import TIMED_OUT, Failure, printable, write_all
-from periodic_tools.core.jobs.capture import Pipes
+from periodic_tools.core.jobs.pipes import Pipes
 from periodic_tools.core.jobs.result import ABORTED, EXPIRED, FAILED, OK, UNDISPATCHED, UNFINISHED, Result
 from periodic_tools.core.jobs.runner import Owner, Runner
 from periodic_tools.core.jobs.spec import JobSpec, Rules
@@ -164,6 +164,7 @@ class Engine:
             self._forks.kill(list(self._forks.given_up), ignore)
         while self._forks.supervisor.killer.busy:
             self._loop.wait()
+        self._forks.supervisor.drain()
         self._remove_fifo()
         return 0
 

@@ -25,12 +25,12 @@ def file_holders(path: str) -> list[Holder] | None:
     lockers = [procfs.process(pid) for pid in _lockers(target.st_ino)]
     alive = [each for each in lockers if each and (_holds(each.pid, target) or not procfs.descriptors(each.pid))]
     if alive:
-        return [_holder(each, leftover=False) for each in alive]
+        return [as_holder(each, leftover=False) for each in alive]
     heirs = [each for each in procfs.processes() if _holds(each.pid, target)]
-    return [_holder(min(heirs, key=lambda each: each.start), leftover=True)] if heirs else []
+    return [as_holder(min(heirs, key=lambda each: each.start), leftover=True)] if heirs else []
 
 
-def _holder(process: procfs.Process, leftover: bool) -> Holder:
+def as_holder(process: procfs.Process, leftover: bool) -> Holder:
     age = (ticks_now() - process.start) / TICKS
     return Holder(process.pid, procfs.command_line(process.pid), age, leftover=leftover)
 

@@ -1,0 +1,130 @@
+"""Deadlines that outlast us: if we are killed, an heir ends each job when we would have.
+
+We keep a line of fixed length for each such job in a file in memory. The heir reads that file
+only after our death, so a change costs one write and wakes no one. A line has the fields of the
+job's Tree, and then the seconds that it has left, the monotonic time from which those count,
+its grace, and whether it is being ended already. That time is 0 while its clock stands still.
+
+The work matters more than this care. If no heir can be had, we go on without one.
+"""
+
+from __future__ import annotations
+
+import os
+import sys
+import time
+
+from periodic_tools.core.errors import Failure
+from periodic_tools.core.system import procfs
+from periodic_tools.core.system.builds import memory_file
+from periodic_tools.core.system.heir import Heir, run_module
+from periodic_tools.core.system.killer import ExitWatch, Killer
+from periodic_tools.core.system.loop import Loop
+from periodic_tools.core.system.tree import Tree
+
+_LINE = 256
+
+
+class Timekeeper:
+    def __init__(self) -> None:
+        self._heir: Heir | None = None
+        self._file = -1
+        self._lines: dict[Tree, int] = {}
+        self._free_lines: list[int] = []
+
+    def note_timeout(self, tree: Tree, left: float, grace: float, is_held: bool = False) -> None:
+        self._note(tree, f"{left} {0 if is_held else time.monotonic()} {grace} running")
+
+    def note_ending(self, tree: Tree, grace: float) -> None:
+        self._note(tree, f"{grace} {time.monotonic()} 0 ending")
+
+    def forget(self, tree: Tree) -> None:
+        if tree in self._lines:
+            self._write(self._lines[tree], "")
+            self._free_lines.append(self._lines.pop(tree))
+
+    def close(self) -> None:
+        """For when no job is left. A later note starts again."""
+        if self._heir:
+            self._heir.dismiss()
+            os.close(self._file)
+        self._heir = None
+        self._lines.clear()
+        self._free_lines.clear()
+
+    def _note(self, tree: Tree, timing: str) -> None:
+        if not (self._heir or self._appoint_heir()):
+            return
+        if tree not in self._lines:
+            self._lines[tree] = self._free_lines.pop() if self._free_lines else len(self._lines)
+        self._write(self._lines[tree], f"{tree.tag} {tree.pid} {tree.parent} {tree.since} {tree.until} {timing}")
+
+    def _appoint_heir(self) -> bool:
+        self._file = -1
+        try:
+            self._file = memory_file("deadlines")
+            self._heir = Heir([*run_module(__name__), str(self._file)], [self._file])
+        except (Failure, OSError):
+            if self._file >= 0:
+                os.close(self._file)
+        return self._heir is not None
+
+    def _write(self, number: int, text: str) -> None:
+        try:
+            os.pwrite(self._file, text.encode().ljust(_LINE - 1) + b"\n", number * _LINE)
+        except OSError:  # under ulimit -f
+            pass
+
+
+class _Orphan:
+    """The heir's side of one line."""
+
+    def __init__(self, line: str, loop: Loop, killer: Killer) -> None:
+        tag, pid, parent, since, until, left, counted_from, grace, state = line.split()
+        self.is_over = False
+        self._killer = killer
+        self._grace = float(grace)
+        self._tree = Tree(tag)
+        self._tree.pid = int(pid)
+        self._tree.parent = int(parent)
+        self._tree.since = int(since)
+        self._tree.until = int(until)
+        self._tree.terminated = state == "ending"
+        seconds = float(left) - (time.monotonic() - float(counted_from) if float(counted_from) else 0)
+        if self._tree.terminated:
+            killer.end(self._tree, seconds, self._gone)
+        self._timer = None if self._tree.terminated else loop.after(seconds, self._end)
+        # A shell that forked the job exits right after it, now that no one is left to give it another.
+        leader = procfs.process(self._tree.pid or self._tree.parent)
+        if leader and leader.start <= self._tree.until:
+            ExitWatch(loop, leader.pid, self._exited)
+        else:
+            self._exited()
+
+    def _end(self) -> None:
+        self._timer = None
+        self._killer.end(self._tree, self._grace, self._gone)
+
+    def _exited(self) -> None:
+        """If it has ended in time, a daemon that it started lives on."""
+        self._tree.parent = 0
+        if self._timer:
+            self._timer.cancel()
+            self._gone()
+
+    def _gone(self) -> None:
+        self.is_over = True
+
+
+def _keep_time(file: int) -> None:
+    loop = Loop()
+    killer = Killer(loop)
+    with open(file) as lines:
+        orphans = [_Orphan(line, loop, killer) for line in lines if line.strip() and line.endswith("\n")]
+    for orphan in orphans:
+        while not orphan.is_over:
+            loop.wait()
+
+
+if __name__ == "__main__":
+    _keep_time(int(sys.argv[1]))
