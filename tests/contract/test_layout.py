@@ -2,6 +2,8 @@
 
 import ast
 import graphlib
+import subprocess
+import sys
 from collections import defaultdict
 from pathlib import Path
 
@@ -53,6 +55,19 @@ def test_nothing_imports_a_command_but_its_own_modules():
     assert {command_of(module) for module in FILES} == {None, *COMMANDS}
     pairs = [(module, imported) for module in FILES for imported in imports(module)]
     assert not [pair for pair in pairs if command_of(pair[1]) not in (None, command_of(pair[0]))]
+
+
+@pytest.mark.parametrize("call", ["pp_lock L true", "pp_every run day k true", "pp_every read day k"])
+def test_a_wrapper_without_options_loads_no_python_module_but_ours(call, tmp_path):
+    def loaded(*argv):
+        argv = [sys.executable, "-S", "-X", "importtime", *argv]
+        said = subprocess.run(argv, cwd=tmp_path, env={"PYTHONPATH": LIB}, capture_output=True, text=True, check=True)
+        return {line.split()[-1] for line in said.stderr.splitlines()}
+
+    command, *words = call.split()
+    added = loaded(LIB.parent / "bin" / command, *words) - loaded("-c", "import os")
+    assert "periodic_tools.core.cli" in added
+    assert {name for name in added if not name.startswith("periodic_tools")} <= {"errno", "fcntl", "gc"}
 
 
 def test_no_two_classes_share_a_name():

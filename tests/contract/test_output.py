@@ -42,24 +42,6 @@ def test_a_daemon_that_keeps_the_output_open_delays_the_end_by_a_moment(way, sit
     assert way.marks(site, call) == ["1"]
 
 
-@each(*LOGGING, ways.PERIODIC_REPORT)
-def test_a_part_that_outlives_kill_9_still_reaches_the_log(way, site):
-    write_job(site, f"echo '<1>'; {HOLD}; echo '<2>' >/dev/stderr; echo '<3>'; echo x >>ended")
-    call = way.start(site)
-    site.wait_for("ready")
-    call.signal(signal.SIGKILL)
-    call.status()
-    site.touch("go")
-    site.wait_for("ended")
-    site.assert_nothing_runs()
-
-    def is_whole():
-        log = site.text_of("state/log/*")
-        return [log.count(f"<{number}>") for number in "123"] == [1, 1, 1]
-
-    eventually(is_whole, "the log has each line once")  # the heirs lack our environment, so they were not awaited
-
-
 @each(*PRINTING)
 def test_a_reader_that_starts_late_loses_nothing_and_times_nothing_out(way, site):
     write_job(site, f"{READY}; seq -f %099.0f 70000")

@@ -66,6 +66,14 @@ def test_a_stopped_job_that_exits_0_is_no_success(way, number, site):
     assert not way.is_recorded(site)
 
 
+@each(*WRAPPERS)
+@pytest.mark.parametrize("name", ["ALRM", "XCPU", "PWR", "ABRT"])
+def test_a_wrapper_takes_a_time_limit_or_a_watchdog_as_a_stop(way, name, site):
+    number = signal.Signals[f"SIG{name}"]
+    assert start_and_signal(way, site, f"trap 'exit 0' {name}; {HOLD}", number).status() == -number
+    assert not way.is_recorded(site)
+
+
 @each(*WRAPPERS, PERIODIC, SCHED, SCHED_CODE)
 @pytest.mark.parametrize("store", ["files", "postgres"])
 def test_the_lock_lasts_until_the_jobs_children_have_ended(way, store_url, site):

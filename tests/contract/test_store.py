@@ -147,6 +147,21 @@ def test_a_prepared_mark_counts_only_once_committed(connect):
     assert store.done_keys(["k"]) == [["2"]]
 
 
+@pytest.mark.parametrize(
+    ("call", "key", "expected"),
+    [("mark_done", "3", "1234"), ("forget", "1", "24"), ("forget", "2", "14"), ("is_done", "4", "124")],
+)
+def test_a_prepared_mark_keeps_what_was_changed_meanwhile(connect, call, key, expected):
+    store = connect()
+    store.mark_done("k", "1")
+    store.mark_done("k", "2")
+    store.prepare_mark("k", "9").discard()
+    pending = store.prepare_mark("k", "4")
+    assert not getattr(connect(), call)("k", key)
+    pending.commit()
+    assert store.done_keys(["k"]) == [list(expected)]
+
+
 @only_files
 def test_the_marker_is_one_line_and_the_only_truth(connect):
     store = connect()

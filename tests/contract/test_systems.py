@@ -71,6 +71,26 @@ def test_without_proc_locks_a_living_holder_is_no_leftover(option, site):
     assert re.fullmatch(r"pp_lock: L is held by pid \d+ \(.*\) for \S+\n", call.stderr.whole())
 
 
+# The first job's timeout makes pp_sched see an old process. The second job kills it, and gives its pid to a child.
+REUSE_A_PID = """#!/bin/sh
+[ "$1" = 2 ] || exec sleep 300
+kill "$OLD"
+while [ -e "/proc/$OLD" ]; do sleep 0.01; done
+echo $((OLD - 1)) >/proc/sys/kernel/ns_last_pid
+sleep 300 &
+[ $! = "$OLD" ] && echo x >reused
+wait
+"""
+
+
+@needs_mounts
+def test_a_timeout_ends_a_child_with_the_pid_of_an_older_process(site):
+    site.write("job", REUSE_A_PID)
+    code = 'sleep 300 & export OLD=$!; sleep 0.05; pp_sched -j1 --job-timeout 1 ./job ::: 1 2; ! kill -0 "$OLD"'
+    assert site.start(["unshare", "-pf", "--mount-proc", "bash", "-c", code]).status() == 0
+    assert site.has("reused")
+
+
 PRETEND_MACOS = """import os, select, signal, sys, _signal
 sys.platform = "darwin"
 for module in (os, select, signal, _signal):

@@ -1,0 +1,163 @@
+"""After kill -9 of a command, its jobs run on: their output is kept, their timeouts hold, and so do their locks."""
+
+import signal
+import time
+
+import pytest
+import ways
+from sites import comes_true, eventually, needs_root, process_state
+from ways import HOLD, READY, SPRAWL, SUPERVISORS, TIMING, UNTIL_GO, each, job_is_alive, write_job
+
+TIMEOUT = 2
+LOGGING = [ways.PERIODIC, ways.PERIODIC_PARALLEL, ways.PERIODIC_REPORT]
+CHATTY = f"{HOLD}; echo '<1>' >/dev/stderr; echo '<2>'; seq 100000; echo '<3>'; echo x >>ended"
+
+
+def kill(call):
+    call.signal(signal.SIGKILL)
+    assert call.status() == -signal.SIGKILL
+
+
+def start_and_kill(way, site, code, **settings):
+    write_job(site, code)
+    call = way.start(site, **settings)
+    site.wait_for("ready")
+    if settings.get("timeout"):
+        eventually(lambda: any(b"timekeeper" in line for line in site.survivors().values()), "the timeout is noted")
+        time.sleep(0.1)
+    kill(call)
+    return call
+
+
+@each(*LOGGING)
+def test_a_parts_output_still_reaches_the_log(way, site):
+    start_and_kill(way, site, f"echo '<0>'; {CHATTY}")
+    site.touch("go")
+    site.wait_for("ended")
+    site.assert_nothing_runs()
+    eventually(lambda: "<3>" in site.text_of("state/log/*"), "the cats have ended")  # they lack our environment
+    assert [site.text_of("state/log/*").count(f"<{number}>") for number in "0123"] == [1, 1, 1, 1]
+
+
+@each(ways.SCHED, ways.SCHED_CODE, ways.SCHED_ORDERED, ways.CRON, ways.CRON_PASSTHROUGH, ways.CRON_LOG_FILE)
+def test_a_jobs_output_goes_to_stderr_and_stdout_ends_at_once(way, site):
+    call = start_and_kill(way, site, CHATTY)
+    assert call.stdout.whole() == ""
+    site.touch("go")
+    assert [call.stderr.whole().count(f"<{number}>") for number in "123"] == [1, 1, 1]
+    assert site.has("ended")
+    site.assert_nothing_runs()
+
+
+def test_every_one_of_many_jobs_is_still_heard(site):
+    site.write("job", f'#!/bin/sh\n{READY}; flock -s gate true; echo "<$1>"; echo "[$1]" >&2\n')
+    gate = site.start(["flock", "gate", "sh", "-c", f"echo x >shut; {UNTIL_GO}"])
+    site.wait_for("shut")
+    call = site.start(["pp_sched", "-j40", "./job", ":::", *map(str, range(40))])
+    site.wait_for("ready", 40)
+    kill(call)
+    site.touch("go")
+    assert gate.status() == 0
+    assert sorted(call.stderr.whole().split()) == sorted(f"{a}{n}{b}" for n in range(40) for a, b in ("<>", "[]"))
+
+
+def test_the_side_files_of_many_parts_join_the_log_once(site):
+    for number in range(12):
+        site.write(f"d/10-{number}.sh", f"#!/bin/sh\necho '<a{number}>'; {HOLD}; echo '<b{number}>'\n")
+    site.write("conf", "PERIODIC_DIRS=(d) PERIODIC_LOGDIR=log PERIODIC_TIMEDIR=state PERIODIC_LOCKFILE=lock\n")
+    call = site.start(["periodic", "-j12", "conf"])
+    eventually(lambda: site.text_of("log/*").count("<a") == 12, "all is in the side files")
+    kill(call)
+    site.touch("go")
+    eventually(lambda: site.text_of("log/*.log").count("<b") == 12, "all is in the log")
+    assert [line[1] for line in site.text_of("log/*").splitlines() if line[0] == "<"] == ["a"] * 12 + ["b"] * 12
+    assert len(list(site.path.glob("log/*"))) == 1
+
+
+@each(*TIMING)
+def test_the_timeout_still_ends_all_that_the_job_started(way, site):
+    began = time.monotonic()
+    start_and_kill(way, site, f"trap 'echo x >>cleaned; exit' TERM; {SPRAWL}", timeout=TIMEOUT)
+    eventually(lambda: not job_is_alive(site), "the job is ended")
+    assert time.monotonic() - began > TIMEOUT
+    assert site.has("cleaned")
+    site.assert_nothing_runs()
+
+
+@each(*TIMING)
+def test_the_daemon_of_a_job_that_ends_in_time_lives_on(way, site):
+    start_and_kill(way, site, f"setsid sleep 300 >/dev/null 2>&1 & {HOLD}", timeout=TIMEOUT + 1)
+    site.touch("go")
+    eventually(lambda: list(site.survivors().values()) == [b"sleep 300 "], "only the daemon is left")
+
+
+def test_time_for_which_the_job_was_held_back_does_not_count(site):
+    write_job(site, f"{READY}; seq -f %099.0f 70000; sleep 0.3; echo x >>ended; sleep 300")
+    call = ways.SCHED.start(site, timeout=TIMEOUT + 1, stalled=True)
+    site.wait_for("ready")
+    time.sleep(TIMEOUT + 1.5)  # past the deadline
+    kill(call)
+    eventually(lambda: not job_is_alive(site), "the job is ended")
+    assert site.has("ended")
+
+
+@each(ways.PERIODIC, ways.SCHED, ways.SCHED_CODE, ways.CronWay("pp_cron", "--grace=3"))
+def test_a_job_that_ignores_a_stop_is_still_killed_after_its_grace(way, site):
+    """As under `timeout -k`, or any service manager that is less patient than we are."""
+    write_job(site, f"trap 'echo x >>heard' TERM; {READY}; while :; do sleep 0.05; done")
+    call = way.start(site, lasting=True)
+    site.wait_for("ready")
+    call.signal(signal.SIGTERM)
+    site.wait_for("heard")
+    kill(call)
+    eventually(lambda: not job_is_alive(site), "the job is killed")
+    assert len(site.lines("heard")) == 1
+    site.assert_nothing_runs()
+
+
+@each(*SUPERVISORS)
+def test_a_job_that_ctrl_z_stopped_goes_on(way, site):
+    """The kernel drops TSTP unless a parent in the same session could wake us, hence the shell."""
+    write_job(site, f"{HOLD}; echo x >>ended")
+    way.start(site, prefix=["bash", "-c", 'set -m; "$@" & echo $! >supervisor; exec sleep 300', "bash"])
+    site.wait_for("ready")
+    site.wait_for("supervisor")
+    supervisor, job = site.lines("supervisor")[0], site.lines("started")[0]
+    assert site.start(["sh", "-c", f"kill -TSTP {supervisor}"]).status() == 0
+    eventually(lambda: process_state(supervisor) == "T" and process_state(job) != "S", "both are stopped")
+    assert site.start(["sh", "-c", f"kill -KILL {supervisor}"]).status() == 0
+    site.touch("go")
+    site.wait_for("ended")
+
+
+@pytest.mark.parametrize("is_mended", [False, True], ids=["still-broken", "mended"])
+def test_a_run_whose_lock_file_could_not_be_made_keeps_the_next_daemon_out(is_mended, site):
+    site.touch("state/locks")  # where the folder should be
+    start_and_kill(ways.CRON_STATE, site, f"{HOLD}; echo x >>ended", repeating=True)
+    if is_mended:
+        (site.path / "state/locks").unlink()
+    assert site.start(["pp_cron", "--state=state", "--run", "job", "tab"]).status(5) == 75
+    second = ways.CRON_STATE.meet_running_job(site)
+    assert f"pid {site.lines('started')[0]} " in second.stderr.so_far()
+    site.touch("go")
+    site.wait_for("ended", 2)
+    assert not site.has("overlaps")
+
+
+@needs_root
+def test_no_pipe_goes_from_one_users_job_to_anothers(site):
+    line = "@every 1s {0} stat -Lc '{0} %i' /proc/self/fd/2\n"
+    site.write("tab", line.format("nobody") + line.format("root") + line.format("daemon"))
+    call = site.start(["pp_cron", "--system", "--passthrough-logs", "tab"])
+    eventually(lambda: call.stdout.so_far().count("\n") >= 9, "each has run three times")
+    uses = {tuple(line.split()) for line in call.stdout.so_far().splitlines()[:9]}
+    assert len({pipe for _, pipe in uses}) == len(uses) < 9
+
+
+def test_an_idle_daemon_gives_up_its_pipes_and_their_heirs(site):
+    site.write("tab", f"@reboot {HOLD}\n" * 10)
+    call = site.start(["pp_cron", "tab"])
+    site.wait_for("ready", 10)
+    assert any(b"pp-heir" in line for line in site.survivors().values())
+    site.touch("go")
+    assert comes_true(lambda: list(site.survivors()) == [call.process.pid], 30), site.survivors()
