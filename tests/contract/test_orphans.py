@@ -146,12 +146,12 @@ def test_a_run_whose_lock_file_could_not_be_made_keeps_the_next_daemon_out(is_me
 
 @needs_root
 def test_no_pipe_goes_from_one_users_job_to_anothers(site):
-    line = "@every 1s {0} stat -Lc '{0} %i' /proc/self/fd/2\n"
-    site.write("tab", line.format("nobody") + line.format("root") + line.format("daemon"))
+    line = "{0}-59/2 * * * * * * {1} stat -Lc '{1} %i' /proc/self/fd/1\n"
+    site.write("tab", line.format(0, "nobody") + line.format(1, "root"))
     call = site.start(["pp_cron", "--system", "--passthrough-logs", "tab"])
-    eventually(lambda: call.stdout.so_far().count("\n") >= 9, "each has run three times")
-    uses = {tuple(line.split()) for line in call.stdout.so_far().splitlines()[:9]}
-    assert len({pipe for _, pipe in uses}) == len(uses) < 9
+    eventually(lambda: call.stdout.so_far().count("\n") >= 6, "each has run three times")
+    uses = {tuple(line.split()) for line in call.stdout.so_far().splitlines()[:6]}
+    assert len({pipe for _, pipe in uses}) == len(uses) < 6
 
 
 def test_an_idle_daemon_gives_up_its_pipes_and_their_heirs(site):

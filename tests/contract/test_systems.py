@@ -77,7 +77,7 @@ REUSE_A_PID = """#!/bin/sh
 kill "$OLD"
 while [ -e "/proc/$OLD" ]; do sleep 0.01; done
 echo $((OLD - 1)) >/proc/sys/kernel/ns_last_pid
-sleep 300 &
+setsid sleep 300 &
 [ $! = "$OLD" ] && echo x >reused
 wait
 """
