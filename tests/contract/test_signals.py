@@ -1,5 +1,6 @@
 """A job that was told to stop is never a success, nothing of it is left, and its lock lasts as long as it does."""
 
+import re
 import signal
 import time
 
@@ -167,6 +168,17 @@ def test_kill_9_does_not_repeat_a_job_that_had_finished(way, site):
     site.touch("go")
     eventually(lambda: way.start(site).status() == 0, "the lock is free")
     assert len(site.lines("finished")) == 1
+
+
+def test_a_stop_in_the_middle_of_a_burst_names_every_job_that_it_keeps_from_starting(site):
+    site.write("tab", "".join(f"# pp_cron: name=j{n}\n@every 5s echo j{n} >>started\n" for n in range(600)))
+    call = site.start(["pp_cron", "tab"])
+    site.wait_for("started")
+    call.signal(signal.SIGTERM)
+    assert call.status() == 0
+    named = re.findall(r" (j\d+): .*stopped", call.stderr.whole())
+    assert len(named) == len(set(named)) > 0
+    assert len({*named, *site.lines("started")}) == 600
 
 
 def test_two_live_daemons_on_one_file_both_run_it(site):

@@ -210,10 +210,18 @@ class Daemon:
         is_second = self._stops > 1
         grace = 0 if is_second else self._grace
         self._log.say("info", "stopping", f"stopping; {len(self.active)} running, with {format_duration(grace)} to end")
+        if not is_second:
+            self._tell_unstarted()
         self.site.runner.stop("stopped with the daemon", grace=grace, at_once=is_second)
         for desk in self.site.books.desks:
             desk.withdraw_requests(Failure("the daemon stopped"))
         self.site.books.leave_place()
+
+    def _tell_unstarted(self) -> None:
+        """Runs that are due, and have not reached a store. They leave no record, so another daemon may have them."""
+        in_line = [run.spec.name for run in self.site.runner.line if run.owner not in self.active]
+        for name in in_line + self.planner.timetable.overdue(time.time()):
+            self._log.say("warn", "missed", "the daemon stopped just as it was to start", name)
 
     def _wind_up(self) -> None:
         site = self.site

@@ -45,7 +45,7 @@ _RETRY = 1
 _WRITE_PATIENCE = 2
 _COMPLAINT_PAUSE = 60
 _SHARED_AT_ONCE = 100  # requests in one round trip
-_LOCAL_AT_ONCE = 12  # so few that jobs already run while we prepare the next
+_LOCAL_AT_ONCE = 16  # so few that jobs already run while we prepare the next
 
 
 class Request:

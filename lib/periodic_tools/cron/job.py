@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import os
 import re
+from functools import lru_cache
 from datetime import UTC, tzinfo
 
 from periodic_tools.core.alerts.settings import ALERT_KEYS, AlertSettings
@@ -137,6 +138,7 @@ class Job:
         return f"{HOST} {self.name}"
 
 
+@lru_cache(256)
 def file_stem(path: str) -> str:
     """The start of an unnamed job's name."""
     return printable(os.path.basename(path))[:40]

@@ -2,6 +2,7 @@
 
 import math
 from datetime import datetime, timedelta, tzinfo
+from functools import lru_cache
 
 from periodic_tools.core.calendar.duration import parse_duration
 from periodic_tools.core.calendar.fields import Fields, WallTimes, surprises
@@ -147,7 +148,7 @@ def parse_schedule(text: str, zone: tzinfo | None, now: float, crontab: bool = F
     if len(words) not in (5, 6, 7):
         raise Failure(f"the schedule '{text}' has {len(words)} fields; give five, or six with the seconds first")
     try:
-        return Cron(Fields(words, crontab, seed), zone)
+        return _shared_cron(" ".join(words), zone, crontab, seed if "~" in text else "")
     except Failure as failure:
         raise Failure(f"{failure} in the schedule '{text}'") from None
 
@@ -159,9 +160,15 @@ def schedule_surprises(text: str, crontab: bool) -> list[str]:
     return surprises([word for word in text.split() if "=" not in word], crontab)
 
 
+@lru_cache(256)
+def _shared_cron(fields: str, zone: tzinfo | None, crontab: bool, seed: str) -> Cron:
+    """Jobs with one schedule get one object, so that the timetable works out their next time once."""
+    return Cron(Fields(fields.split(), crontab, seed), zone)
+
+
 def _parse_word(word: str, rest: list[str], zone: tzinfo | None, now: float) -> Schedule | None:
     if word in _WORDS and not rest:
-        return Cron(Fields(_WORDS[word].split(), crontab=True), zone)
+        return _shared_cron(_WORDS[word], zone, crontab=True, seed="")
     if word == "@reboot" and not rest:
         return Reboot(zone)
     if word == "@every" and rest:

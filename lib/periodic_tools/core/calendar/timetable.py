@@ -60,12 +60,20 @@ class Timetable:
 
     def due(self, now: float) -> Iterator[tuple[Appointment, float]]:
         """Each entry whose start has come, with its scheduled time: once, however many have passed."""
+        following: dict[tuple[Schedule, float, float], float | None] = {}
         while self.next_start() <= now:
             _, _, entry = heappop(self._heap)
             scheduled = entry.scheduled
             assert scheduled is not None
-            self._push(entry, entry.schedule.next_after(max(scheduled, now - entry.offset), scheduled))
+            question = (entry.schedule, scheduled, entry.offset)
+            if question not in following:
+                following[question] = entry.schedule.next_after(max(scheduled, now - entry.offset), scheduled)
+            self._push(entry, following[question])
             yield entry, scheduled
+
+    def overdue(self, now: float) -> list[str]:
+        """The names that `due` would give. It changes nothing."""
+        return [entry.name for start, _, entry in self._heap if start <= now and entry.scheduled is not None]
 
     def notice_step(self, now: float, monotonic: float) -> float:
         """How far the wall clock has jumped since the last call, or 0."""

@@ -43,7 +43,10 @@ class Claim:
         self.catch_up = catch_up
         self.counted = counted  # the job has `repeat`
         self.late = late  # it is void if a later time has been claimed meanwhile
-        # If the answer is lost, the next try knows the claim for its own.
-        self.token = bytes.fromhex(self.run_id.replace("-", ""))[:8]
         self.won = False
         self.earlier_runs = 0  # if counted: on any host, for other scheduled times. Runs in flight may be left out
+
+    @property
+    def token(self) -> bytes:
+        """If the answer is lost, the next try knows the claim for its own."""
+        return bytes.fromhex(self.run_id.replace("-", ""))[:8]

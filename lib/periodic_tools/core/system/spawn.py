@@ -59,7 +59,9 @@ def find_bash(environment: "Environment") -> str:
 
 
 def move_up(fd: int) -> int:
-    """Renumber a descriptor that a child will inherit."""
+    """Renumber a new descriptor that a child will inherit."""
+    if fd >= _FIRST_FD:
+        return fd
     try:
         return fcntl.fcntl(fd, fcntl.F_DUPFD_CLOEXEC, _FIRST_FD)
     finally:
