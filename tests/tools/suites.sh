@@ -24,7 +24,7 @@ suite bats xargs -a <({ grep -l '^load database' tests/*.bats && ls -S tests/*.b
 suite pytest SCALE=0.01 pytest -q -n "$jobs" --dist worksteal tests/unit tests/contract tests/torture
 if (($#)); then # Pythons differ in how they handle processes, so the tests of stores and files need no second run
 	suite conda-forge PATH="${1%/*}:$PATH" "$1" -m pytest -q -n "$jobs" --dist worksteal \
-		tests/contract/test_{results,signals,timeouts,output,systems}.py
+		tests/contract/test_{results,signals,timeouts,output,orphans,systems}.py
 else
 	echo "skipped, since micromamba is not installed" >"$logs/conda-forge"
 fi
