@@ -115,6 +115,8 @@ states() { json "' '.join(p['state'] for p in d['parts'])" <<<"$output"; }
 	quietly 0 periodic --check conf
 	PERIODIC_TIMEOUT=0.01 quietly 2 periodic --check conf
 	has "$output" "1 failed"
+	PERIODIC_TIMEOUT=0.01 quietly 1 periodic --status --json conf
+	same "$(json 'd["parts"][0]["duration"]' <<<"$output")" None
 }
 
 @test "a dry run doubts a config's folder whose name says that it is not daily" {

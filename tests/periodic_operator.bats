@@ -351,11 +351,13 @@ skip notes (its name does not count)"
 	same "$(periodic --status --json conf | json 'len(d["passed_over"])')" 1
 }
 
-@test "a failed --force of a part that has a marker and no history still writes metrics" {
+@test "a failed --force of a part that has a marker and no history keeps its last success in the metrics" {
 	part d/a.sh '[ ! -e broken ]'
 	periodic conf
 	rm times/.periodic/history/*
 	touch broken
+	touch -d @1700000000 times/per*a.sh
 	PERIODIC_METRICS_FILE=metrics refuses 1 "FAIL $T/d/a.sh" periodic --force a.sh conf
-	has "$(cat metrics)" "a.sh\"} 1.0"
+	has "$(grep ^periodic_part_last_exit metrics)" "a.sh\"} 1.0"
+	has "$(grep ^periodic_part_last_success metrics)" "a.sh\"} 1.7e+09"
 }

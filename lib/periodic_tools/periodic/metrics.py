@@ -21,6 +21,7 @@ def write_metrics(plan: Plan) -> None:
         labels = (printable(standing.part.path), standing.part.folder.frequency.label)
         success.labels(*labels).set(standing.last_success or 0)
         if standing.last:
+            status.labels(*labels).set(standing.last.alarm_status)
+        if standing.last and not standing.last.end_is_unseen:
             duration.labels(*labels).set(standing.last.duration)
-            status.labels(*labels).set((standing.last.status or 1) if standing.last.alarming else 0)
     replace_file(plan.settings.metrics_file, generate_latest(registry))

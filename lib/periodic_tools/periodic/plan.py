@@ -105,6 +105,12 @@ class Plan:
 
     def make_due(self, part: Part) -> None:
         """Before a forced part starts, so that the next tick resumes it if this run does not finish it."""
+        from periodic_tools.core.history.entries import MARKED, Entry, History
+        from periodic_tools.core.jobs.result import OK
+
+        marked_at = self.names.marked_at(part)
+        if part.done and marked_at and not History(self.histories([part])[0]).last(OK, MARKED):
+            self.add_to_history(part, Entry(MARKED, marked_at))  # the marker was the only sign of its last success
         for marker in (part.marker, *part.other_markers):
             self.store.forget(marker, part.key)
 

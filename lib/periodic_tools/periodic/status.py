@@ -127,7 +127,7 @@ def _as_json(standing: PartStanding, plan: Plan) -> dict[str, object]:
         "frequency": standing.part.folder.frequency.label,
         "state": standing.state,
         "last_success": standing.last_success and iso_time(standing.last_success),
-        "duration": last and last.duration,
+        "duration": last.duration if last and not last.end_is_unseen else None,
         "status": last and last.status,
         "next_due": next_due and iso_time(next_due),
         "history": standing.strip,

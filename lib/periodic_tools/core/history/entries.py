@@ -91,9 +91,13 @@ class Entry(Judged):
         return bool(self.attempts) or self.outcome == RUNNING
 
     @property
+    def end_is_unseen(self) -> bool:
+        """Its supervisor died while it ran."""
+        return self.last == _END_UNSEEN
+
+    @property
     def known_duration(self) -> float | None:
-        """None if it never started, or if its supervisor died and no one saw its end."""
-        return self.duration if self.has_run and self.last != _END_UNSEEN else None
+        return self.duration if self.has_run and not self.end_is_unseen else None
 
     def conclude(self, result: Result) -> None:
         """Its duration runs from the first attempt's start to the last one's end."""
