@@ -116,7 +116,7 @@ def fleet():
         work = f"-j4 -a {prepare(partial(bench_sched.ids, 2000))} /bin/true"
         timed("two pp_sched share 2,000 x /bin/true", bench_fleet.hosts(2, url, work), 7)
         timed("`pp_lock --store URL L true`", ["pp_lock", "--store", url, "L", "true"], 30)
-        take_turns("3 pp_cron, 100 jobs at once: the last start", partial(bench_fleet.last_start, url, 2), 5)
+        take_turns("3 pp_cron, 100 jobs at once: the last start", partial(bench_fleet.last_start, url, 3), 7)
 
 
 print("| Work | This tree | Base | Ratio |\n|---|---|---|---|")

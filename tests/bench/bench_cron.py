@@ -1,5 +1,4 @@
 import json
-import os
 import statistics
 import subprocess
 import time
@@ -19,14 +18,18 @@ def commands(jobs):
     return ["pp_cron", "tab"], ["cronstable", "-c", "jobs.yaml"]
 
 
+def cpu_clock(pid):
+    """What clock_getcpuclockid(3) gives, which Python lacks. /proc counts only in steps of 10 ms."""
+    return ~pid << 3 | 2
+
+
 def watch(command, seconds):
     """Its stamps, its resident MiB and its own CPU seconds."""
     Path("stamps").write_text("")
     daemon = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
     time.sleep(seconds)
     assert daemon.poll() is None, command
-    ticks = Path(f"/proc/{daemon.pid}/stat").read_text().split()[13:15]
-    used = resident_mib(daemon.pid), sum(map(int, ticks)) / os.sysconf("SC_CLK_TCK")
+    used = resident_mib(daemon.pid), time.clock_gettime(cpu_clock(daemon.pid))
     daemon.terminate()
     daemon.wait()
     return [float(line) for line in Path("stamps").read_text().split()], *used

@@ -8,8 +8,8 @@ from __future__ import annotations
 
 import os
 import re
-from functools import lru_cache
 from datetime import UTC, tzinfo
+from functools import lru_cache
 
 from periodic_tools.core.alerts.settings import ALERT_KEYS, AlertSettings
 from periodic_tools.core.calendar.duration import parse_duration

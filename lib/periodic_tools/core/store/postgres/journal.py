@@ -18,7 +18,14 @@ from periodic_tools.core.errors import Failure, warn
 from periodic_tools.core.store.journal import Journal, Taken, other_kind
 from periodic_tools.core.store.postgres.locks import UNLOCK_MANY, lock_number, unlock_if_held
 from periodic_tools.core.store.postgres.session import Session
-from periodic_tools.core.store.postgres.table import LONGEST_KEY, UNSYNCED, deletion, record_key
+from periodic_tools.core.store.postgres.table import (
+    LONGEST_KEY,
+    UNSYNCED,
+    bytes_array,
+    deletion,
+    plain_array,
+    record_key,
+)
 
 _LONGEST_BATCH_NAME = 400
 _PAGE = 5000
@@ -172,10 +179,10 @@ class PostgresJournal(Journal):
             "name": self._name,
             "began": self._began,
             "most": most,
-            "keys": _bytes_array(list(map(record_key, ids))),
-            "locks": _number_array([locks[0] for locks in offered.values()]),
-            "period_locks": _number_array([locks[1] for locks in offered.values() if locks[1:]]),
-            "failed_here": _number_array([number for number, id in enumerate(ids, 1) if id in self._failed_here]),
+            "keys": bytes_array(list(map(record_key, ids))),
+            "locks": plain_array([locks[0] for locks in offered.values()]),
+            "period_locks": plain_array([locks[1] for locks in offered.values() if locks[1:]]),
+            "failed_here": plain_array([number for number, id in enumerate(ids, 1) if id in self._failed_here]),
         }
         try:
             ((positions, statuses),) = self._session.script(_TAKE, values)
@@ -194,12 +201,3 @@ class PostgresJournal(Journal):
     def _drop(self, ids: list[bytes]) -> list[int]:
         """Returns the locks to let go of."""
         return [number for id in ids for number in self._ours.pop(id, ())]
-
-
-def _number_array(numbers: list[int]) -> str:
-    """psycopg writes arrays several times more slowly, and every host writes every ID."""
-    return "{" + ",".join(map(str, numbers)) + "}"
-
-
-def _bytes_array(items: list[bytes]) -> str:
-    return "{" + ",".join(["\\\\x" + item.hex() for item in items]) + "}"

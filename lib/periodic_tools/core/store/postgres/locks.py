@@ -23,7 +23,7 @@ from periodic_tools.core.names import HOST, digest
 from periodic_tools.core.store.base import Lock, wait_for_slot
 from periodic_tools.core.store.holders import Holder
 from periodic_tools.core.store.postgres.session import LockTimeout, Session
-from periodic_tools.core.store.postgres.table import UNSYNCED, deletion
+from periodic_tools.core.store.postgres.table import UNSYNCED, deletion, plain_array
 from periodic_tools.core.system import procfs
 
 _DEAD_SESSIONS = "WHERE kind = 'session' AND key NOT IN (SELECT pid::text::bytea FROM pg_stat_get_activity(NULL))"
@@ -114,7 +114,7 @@ class AdvisoryLocks:
         asked = {hold.number: hold for hold in holds if self._reserve(hold, 0)}
         won: set[_Hold] = set()
         try:
-            won = {asked[number] for (number,) in self._session.query(_TRY_MANY, [list(asked)])}
+            won = {asked[number] for (number,) in self._session.query(_TRY_MANY, [plain_array(asked)])}
         except Failure:
             unlock_if_held(self._session, list(asked))
             raise

@@ -13,7 +13,7 @@ from __future__ import annotations
 import time
 
 from periodic_tools.core.store.postgres.session import Session
-from periodic_tools.core.store.postgres.table import UNSYNCED, deletion, record_key
+from periodic_tools.core.store.postgres.table import UNSYNCED, bytes_array, deletion, plain_array, record_key
 from periodic_tools.core.store.progress import CUT_SHORT, LARGEST_LEAD, RAN, Claim, Progress
 
 _PRUNE_EVERY = 3600
@@ -92,12 +92,12 @@ class SharedProgress:
         if any(claim.counted for claim in claims):
             statements.append(_COUNT)
         values = {
-            "jobs": [record_key(claim.job) for claim in claims],
-            "times": [_time_key(claim.time) for claim in claims],
-            "throughs": [_time_key(claim.through) for claim in claims],
-            "tokens": [claim.token for claim in claims],
-            "late": [claim.late for claim in claims],
-            "counted": [claim.counted for claim in claims],
+            "jobs": bytes_array(record_key(claim.job) for claim in claims),
+            "times": bytes_array(_time_key(claim.time) for claim in claims),
+            "throughs": bytes_array(_time_key(claim.through) for claim in claims),
+            "tokens": bytes_array(claim.token for claim in claims),
+            "late": plain_array(claim.late for claim in claims),
+            "counted": plain_array(claim.counted for claim in claims),
             "horizon": _horizon(),
         }
         verdicts = self._session.script(";".join([*statements, _VERDICTS]), values)

@@ -14,7 +14,7 @@ from periodic_tools.core.store.postgres.journal import PostgresJournal
 from periodic_tools.core.store.postgres.locks import AdvisoryLocks
 from periodic_tools.core.store.postgres.progress import SharedProgress
 from periodic_tools.core.store.postgres.session import Session
-from periodic_tools.core.store.postgres.table import UNSYNCED, deletion, open_table, record_key
+from periodic_tools.core.store.postgres.table import UNSYNCED, bytes_array, deletion, open_table, record_key
 from periodic_tools.core.store.progress import Claim, Progress
 
 _EACH_NAME = "FROM unnest(%s::bytea[]) WITH ORDINALITY AS wanted (name, position) ORDER BY position"
@@ -119,7 +119,8 @@ class PostgresStore(Store):
 
     def add_notes(self, texts: dict[str, bytes]) -> list[int]:
         keys = list(map(record_key, texts))
-        sizes = {key: size for key, size, _ in self._session.query(_ADD_NOTES, [keys, list(texts.values())])}
+        arrays = [bytes_array(keys), bytes_array(texts.values())]
+        sizes = {key: size for key, size, _ in self._session.query(_ADD_NOTES, arrays)}
         return [sizes[key] for key in keys]
 
     def replace_note(self, name: str, text: bytes) -> None:

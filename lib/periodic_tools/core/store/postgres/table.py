@@ -18,6 +18,7 @@ every release that has the same format, so the way that names become numbers and
 from __future__ import annotations
 
 import os
+from collections.abc import Iterable
 
 from periodic_tools.core.errors import Failure
 from periodic_tools.core.names import digest
@@ -70,6 +71,15 @@ def record_key(text: str | bytes, longest: int = LONGEST_KEY) -> bytes:
     """An index entry must be short."""
     data = os.fsencode(text)
     return data if len(data) <= longest else data[: longest - 21] + b"\0" + digest(data).encode()
+
+
+def plain_array(values: Iterable[int]) -> str:
+    """Of numbers or truth values. psycopg writes arrays several times more slowly."""
+    return "{" + ",".join(map(str, values)) + "}"
+
+
+def bytes_array(items: Iterable[bytes]) -> str:
+    return "{" + ",".join(["\\\\x" + item.hex() for item in items]) + "}"
 
 
 def deletion(rows: str) -> str:
