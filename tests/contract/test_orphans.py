@@ -1,11 +1,12 @@
 """After kill -9 of a command, its jobs run on: their output is kept, their timeouts hold, and so do their locks."""
 
+import os
 import signal
 import time
 
 import pytest
 import ways
-from sites import comes_true, eventually, needs_root, process_state
+from sites import comes_true, eventually, needs_mounts, needs_root, process_state
 from ways import HOLD, READY, SPRAWL, SUPERVISORS, TIMING, UNTIL_GO, each, job_is_alive, write_job
 
 TIMEOUT = 2
@@ -18,13 +19,17 @@ def kill(call):
     assert call.status() == -signal.SIGKILL
 
 
+def await_timekeeper(site):
+    eventually(lambda: any(b"timekeeper" in line for line in site.survivors().values()), "there is a timekeeper")
+    time.sleep(0.1)  # the note follows at once
+
+
 def start_and_kill(way, site, code, **settings):
     write_job(site, code)
     call = way.start(site, **settings)
     site.wait_for("ready")
     if settings.get("timeout"):
-        eventually(lambda: any(b"timekeeper" in line for line in site.survivors().values()), "the timeout is noted")
-        time.sleep(0.1)
+        await_timekeeper(site)
     kill(call)
     return call
 
@@ -99,6 +104,74 @@ def test_time_for_which_the_job_was_held_back_does_not_count(site):
     kill(call)
     eventually(lambda: not job_is_alive(site), "the job is ended")
     assert site.has("ended")
+
+
+@each(*ways.WRAPPERS)
+def test_what_a_wrappers_stopped_command_left_is_still_killed_after_its_grace(way, site):
+    write_job(site, f"(trap '' TERM; {READY}; exec sleep 300) & wait")
+    call = way.start(site)
+    site.wait_for("ready")
+    call.signal(signal.SIGTERM)
+    await_timekeeper(site)
+    kill(call)
+    eventually(lambda: not job_is_alive(site), "the rest is killed")
+
+
+def test_a_job_that_may_finish_after_a_stop_is_still_ended_after_its_grace(site):
+    write_job(site, HOLD)
+    call = ways.CronWay("pp_cron", "--grace=2", "--on-stop=finish").start(site, lasting=True, timeout="1h")
+    site.wait_for("ready")
+    call.signal(signal.SIGTERM)
+    eventually(lambda: "stopping" in call.stderr.so_far(), "it has heard")
+    await_timekeeper(site)
+    kill(call)
+    eventually(lambda: not job_is_alive(site), "the job is ended")
+
+
+def test_a_job_goes_on_if_the_reader_of_its_output_has_gone_too(site):
+    write_job(site, f"{HOLD}; seq 200000 && echo x >>ended")
+    code = "{ pp_sched ./job ::: 1 & echo $! >supervisor; } 2>&1 | true"
+    assert site.start(["sh", "-c", code]).status() == 0
+    site.wait_for("ready")
+    assert site.start(["sh", "-c", "kill -KILL $(cat supervisor)"]).status() == 0
+    eventually(lambda: process_state(site.lines("supervisor")[0]) == "Z", "it has died")
+    site.touch("go")
+    site.wait_for("ended")
+
+
+def test_the_shell_library_ends_no_job_that_the_users_callback_is_to_end(site):
+    script = f""". pp_sched.sh; job() {{ {HOLD}; echo x >>ended; }}
+        DO_JOB_CB=job JOB_TERM_CB=: SCHED_MAX_JOBS=1 SCHED_JOB_TIMEOUT_S={TIMEOUT}; schedule_jobs a & wait"""
+    site.start(["bash", "-c", script])
+    site.wait_for("ready")
+    time.sleep(0.2)
+    (engine,) = [pid for pid, line in site.survivors().items() if b"--serve-shell" in line]
+    os.kill(engine, signal.SIGKILL)
+    time.sleep(TIMEOUT + 0.5)  # past the deadline
+    site.touch("go")
+    site.wait_for("ended")
+
+
+@needs_mounts
+def test_no_heir_wakes_while_we_live_where_sh_is_bash_and_obeys_tmout(site):
+    site.environment["TMOUT"] = "0.2"
+    write_job(site, "for n in $(seq 30); do echo $n; sleep 0.03; done")
+    as_bash = 'mount --bind /bin/bash "$(realpath /bin/sh)" && exec "$@"'
+    call = ways.SCHED.start(site, prefix=["unshare", "-m", "sh", "-c", as_bash, "sh"])
+    assert call.status() == 0
+    assert call.stdout.whole().split() == list(map(str, range(1, 31)))
+
+
+@pytest.mark.parametrize("change", ["chmod 666", pytest.param("chown nobody", marks=needs_root)])
+def test_a_pipe_that_a_job_opened_to_others_goes_to_no_other_job(change, site):
+    site.write("job", f"#!/bin/sh\nstat -Lc '%u %a' /dev/stdout /dev/stderr; {change} /dev/stdout /dev/stderr\n")
+    site.write("last", f"#!/bin/sh\n{HOLD}\n")
+    call = site.start(["pp_sched", "-j1", "env", ":::", *["./job"] * 12, "./last"])
+    site.wait_for("ready")
+    assert sum(b"pp-heir" in line for line in site.survivors().values()) == 1  # those of the spoilt pipes are gone
+    site.touch("go")
+    assert call.status() == 0
+    assert call.stdout.whole() == f"{os.geteuid()} 600\n" * 24
 
 
 @each(ways.PERIODIC, ways.SCHED, ways.SCHED_CODE, ways.CronWay("pp_cron", "--grace=3"))

@@ -221,7 +221,8 @@ class Daemon:
         """Runs that are due, and have not reached a store. They leave no record, so another daemon may have them."""
         in_line = [run.spec.name for run in self.site.runner.line if run.owner not in self.active]
         for name in in_line + self.planner.timetable.overdue(time.time()):
-            self._log.say("warn", "missed", "the daemon stopped just as it was to start", name)
+            if name not in self.site.books.paused:
+                self._log.say("warn", "missed", "the daemon stopped just as it was to start", name)
 
     def _wind_up(self) -> None:
         site = self.site

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import time
 
+from periodic_tools.core.system.timekeeper import TIMEOUT
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from periodic_tools.core.system.loop import Callback, Timer
@@ -14,9 +16,9 @@ class Countdown:
     """It is held during Ctrl-Z, and by whoever else calls `hold`."""
 
     def __init__(self, supervisor: Supervisor, seconds: float, on_end: Callback, child: Child | None = None) -> None:
-        """If it is a `child`'s timeout, that holds even if we are killed."""
+        """If it is the timeout of a `child` that is ours to end, it holds even if we are killed."""
         self._supervisor = supervisor
-        self._child = child
+        self._child = child if child in supervisor.children else None
         self._on_end = on_end
         self._left = seconds
         self._holds = 0
@@ -39,13 +41,12 @@ class Countdown:
     def cancel(self) -> None:
         self._timer.cancel()
         self._supervisor.clock_holders.discard(self.hold)
-        if self._child and not self._child.ending:
-            self._supervisor.timekeeper.forget(self._child.tree)
+        if self._child:
+            self._supervisor.timekeeper.forget(self._child.tree, (TIMEOUT,))
 
     def _tell_timekeeper(self) -> None:
-        child = self._child
-        if child and not child.ending:
-            self._supervisor.timekeeper.note_timeout(child.tree, self._left, child.grace, is_held=bool(self._holds))
+        if child := self._child:
+            self._supervisor.timekeeper.note(child.tree, TIMEOUT, self._left, child.grace, is_held=bool(self._holds))
 
     def _end(self) -> None:
         self.cancel()

@@ -15,6 +15,7 @@ The work matters more than this care. For a while after a shortage, pipes have n
 from __future__ import annotations
 
 import os
+import stat
 import sys
 import time
 
@@ -30,11 +31,13 @@ _SMALLEST_STOCK = 4
 _LARGEST_STOCK = 32
 _UNUSED_LIFE = 5
 _THRIFTY_TIME = 60
+_COPY_OR_DROP = ["sh", "-c", "cat || exec cat >/dev/null"]  # a full disk or a lost reader must not kill the writer
 
 
 class _Stock:
     def __init__(self, size: int, user: int | None, duty: list[str], output: int) -> None:
         self.user = user
+        self._owner = os.geteuid() if user is None else user
         self.idle: list[int] = []  # readers
         self.lent = 0
         self.was_used = False  # since the last look
@@ -47,6 +50,10 @@ class _Stock:
         except (Failure, OSError):
             self.close_idle()
             raise
+
+    def is_private(self, reader: int) -> bool:
+        status = os.fstat(reader)
+        return stat.S_IMODE(status.st_mode) == 0o600 and status.st_uid == self._owner
 
     def close_idle(self) -> None:
         while self.idle:
@@ -79,11 +86,13 @@ class Pipes:
         return os.pipe()
 
     def take_back(self, reader: int) -> None:
-        """No writer is left."""
-        if stock := self._end_loan(reader):
+        """No writer is left. If the job has opened its pipe to other users, they may still have it."""
+        stock = self._lenders.get(reader)
+        if stock and stock.is_private(reader):
             stock.idle.append(reader)
         else:
             os.close(reader)
+        self._end_loan(reader)
 
     def hand_over(self, reader: int, stream: int) -> None:
         self._end_loan(reader)
@@ -112,11 +121,11 @@ class Pipes:
         self._lenders[reader] = stock
         return reader, writer
 
-    def _end_loan(self, reader: int) -> _Stock | None:
-        stock = self._lenders.pop(reader, None)
-        if stock:
+    def _end_loan(self, reader: int) -> None:
+        if stock := self._lenders.pop(reader, None):
             stock.lent -= 1
-        return stock
+            if not (stock.lent or stock.idle):
+                self._give_up([stock])
 
     def _add_stock(self, user: int | None) -> _Stock:
         size = max(_SMALLEST_STOCK, min(len(self._lenders) // 4, _LARGEST_STOCK))
@@ -157,7 +166,7 @@ def _leave_to_cat(reader: int, output: int | None) -> None:
         os.set_blocking(reader, True)
         with open(os.devnull, "wb") as null:
             fds = {0: reader, 1: null.fileno() if output is None else output, 2: null.fileno()}
-            spawn(["cat"], {}, fds, session=True)
+            spawn(["cat"] if output is None else _COPY_OR_DROP, {}, fds, session=True)
     except (Failure, OSError):  # not even a cat can be had
         pass
     os.close(reader)

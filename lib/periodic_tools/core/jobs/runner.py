@@ -44,6 +44,7 @@ from periodic_tools.core.jobs.result import (
 from periodic_tools.core.shortcuts import deque, heappop, heappush
 from periodic_tools.core.system.loop import ignore
 from periodic_tools.core.system.start_failures import Shortage, start_failure
+from periodic_tools.core.system.timekeeper import LAST_CHANCE
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -270,6 +271,8 @@ class Run:
         seconds = rules.grace if grace is None else grace
         self.start_no_more()
         self._runner.loop.after(seconds, lambda: self.end(result, min(seconds, rules.grace)))
+        if self.child:
+            self._runner.supervisor.timekeeper.note(self.child.tree, LAST_CHANCE, seconds, min(seconds, rules.grace))
 
     def start_no_more(self) -> None:
         self._may_start = False

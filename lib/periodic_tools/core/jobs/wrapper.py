@@ -60,10 +60,10 @@ class Wrapper:
             return self._wait_until(deadline)
         # Not sigtimedwait, which returns garbage if we are stopped past its time.
         signal.setitimer(signal.ITIMER_REAL, max(rules.timeout, 0.001))
-        from periodic_tools.core.system.timekeeper import Timekeeper
+        from periodic_tools.core.system.timekeeper import TIMEOUT, Timekeeper
 
         timekeeper = Timekeeper()
-        timekeeper.note_timeout(self._tree, rules.timeout, rules.grace)
+        timekeeper.note(self._tree, TIMEOUT, rules.timeout, rules.grace)
         result = self._wait_until(deadline)
         timekeeper.close()
         return result
@@ -158,5 +158,10 @@ class Wrapper:
 
     def _end_tree(self) -> None:
         from periodic_tools.core.system.killer import end_trees_now
+        from periodic_tools.core.system.timekeeper import KILL, Timekeeper
 
-        end_trees_now([self._tree], GRACE_AFTER_LOSS if self._store.lost else self._spec.rules.grace)
+        grace = GRACE_AFTER_LOSS if self._store.lost else self._spec.rules.grace
+        timekeeper = Timekeeper()
+        timekeeper.note(self._tree, KILL, grace)
+        end_trees_now([self._tree], grace)
+        timekeeper.close()

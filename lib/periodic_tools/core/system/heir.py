@@ -17,7 +17,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Sequence
 
-_AWAIT_DEATH = 'read -r line || "$@"'
+_AWAIT_DEATH = 'TMOUT= command read -r line || "$@"'  # sh may be bash, which takes TMOUT and functions from our caller
 
 
 def run_module(name: str) -> list[str]:

@@ -84,12 +84,13 @@ class Killer:
     def busy(self) -> bool:
         return bool(self._endings)
 
-    def end(self, tree: Tree, grace: float, on_gone: Callback) -> None:
-        """Call back once nothing of the tree is left. A second call can shorten the grace."""
+    def end(self, tree: Tree, grace: float, on_gone: Callback) -> float:
+        """Call back once nothing of the tree is left. A second call can shorten the grace. Returns its rest."""
         ending = self._endings.setdefault(tree, _Ending())
         ending.kill_at = min(ending.kill_at, time.monotonic() + grace)
         ending.callbacks.append(on_gone)
         self._look_in(0)
+        return ending.kill_at - time.monotonic()
 
     def close(self) -> None:
         while self._reserve:

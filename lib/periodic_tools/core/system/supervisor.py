@@ -16,7 +16,7 @@ from periodic_tools.core.system.killer import Killer
 from periodic_tools.core.system.loop import ignore
 from periodic_tools.core.system.signals import GRACE
 from periodic_tools.core.system.spawn import spawn
-from periodic_tools.core.system.timekeeper import Timekeeper
+from periodic_tools.core.system.timekeeper import KILL, Timekeeper
 from periodic_tools.core.system.tree import TAGS, Tree, open_tag_file
 
 TYPE_CHECKING = False
@@ -95,10 +95,9 @@ class Supervisor:
 
     def end(self, child: Child, grace: float | None = None) -> None:
         if child in self.children:
-            seconds = child.grace if grace is None else grace
             child.ending = True
-            self.killer.end(child.tree, seconds, lambda: self._gone(child))
-            self.timekeeper.note_ending(child.tree, seconds)
+            until_kill = self.killer.end(child.tree, child.grace if grace is None else grace, lambda: self._gone(child))
+            self.timekeeper.note(child.tree, KILL, until_kill)
 
     def drain(self) -> None:
         """Never return with a child alive: the last resort on the way out of an error."""

@@ -1,9 +1,9 @@
 """Deadlines that outlast us: if we are killed, an heir ends each job when we would have.
 
-We keep a line of fixed length for each such job in a file in memory. The heir reads that file
-only after our death, so a change costs one write and wakes no one. A line has the fields of the
-job's Tree, and then the seconds that it has left, the monotonic time from which those count,
-its grace, and whether it is being ended already. That time is 0 while its clock stands still.
+We keep a line of fixed length for each deadline in a file in memory. The heir reads that file
+only after our death, so a change costs one write and wakes no one. A line has the kind, the
+fields of the job's Tree, the seconds that are left, the monotonic time from which those count,
+and the grace. That time is 0 while the job's clock stands still.
 
 The work matters more than this care. If no heir can be had, we go on without one.
 """
@@ -19,9 +19,13 @@ from periodic_tools.core.system import procfs
 from periodic_tools.core.system.builds import memory_file
 from periodic_tools.core.system.heir import Heir, run_module
 from periodic_tools.core.system.killer import ExitWatch, Killer
-from periodic_tools.core.system.loop import Loop
+from periodic_tools.core.system.loop import Loop, Timer
 from periodic_tools.core.system.tree import Tree
 
+# The kinds of deadline. A job may have one of each.
+TIMEOUT = "timeout"
+LAST_CHANCE = "last-chance"  # we are stopping, and it may finish until then
+KILL = "kill"  # it has had its TERM. This one holds even if its own process has exited
 _LINE = 256
 
 
@@ -29,19 +33,23 @@ class Timekeeper:
     def __init__(self) -> None:
         self._heir: Heir | None = None
         self._file = -1
-        self._lines: dict[Tree, int] = {}
+        self._lines: dict[tuple[Tree, str], int] = {}
         self._free_lines: list[int] = []
 
-    def note_timeout(self, tree: Tree, left: float, grace: float, is_held: bool = False) -> None:
-        self._note(tree, f"{left} {0 if is_held else time.monotonic()} {grace} running")
+    def note(self, tree: Tree, kind: str, left: float, grace: float = 0, is_held: bool = False) -> None:
+        if not (self._heir or self._appoint_heir()):
+            return
+        if (tree, kind) not in self._lines:
+            self._lines[tree, kind] = self._free_lines.pop() if self._free_lines else len(self._lines)
+        counted_from = 0 if is_held else time.monotonic()
+        fields = (kind, tree.tag, tree.pid, tree.parent, tree.since, tree.until, left, counted_from, grace)
+        self._write(self._lines[tree, kind], " ".join(map(str, fields)))
 
-    def note_ending(self, tree: Tree, grace: float) -> None:
-        self._note(tree, f"{grace} {time.monotonic()} 0 ending")
-
-    def forget(self, tree: Tree) -> None:
-        if tree in self._lines:
-            self._write(self._lines[tree], "")
-            self._free_lines.append(self._lines.pop(tree))
+    def forget(self, tree: Tree, kinds: tuple[str, ...] = (TIMEOUT, LAST_CHANCE, KILL)) -> None:
+        for kind in kinds:
+            if (tree, kind) in self._lines:
+                self._write(self._lines[tree, kind], "")
+                self._free_lines.append(self._lines.pop((tree, kind)))
 
     def close(self) -> None:
         """For when no job is left. A later note starts again."""
@@ -51,13 +59,6 @@ class Timekeeper:
         self._heir = None
         self._lines.clear()
         self._free_lines.clear()
-
-    def _note(self, tree: Tree, timing: str) -> None:
-        if not (self._heir or self._appoint_heir()):
-            return
-        if tree not in self._lines:
-            self._lines[tree] = self._free_lines.pop() if self._free_lines else len(self._lines)
-        self._write(self._lines[tree], f"{tree.tag} {tree.pid} {tree.parent} {tree.since} {tree.until} {timing}")
 
     def _appoint_heir(self) -> bool:
         self._file = -1
@@ -80,7 +81,7 @@ class _Orphan:
     """The heir's side of one line."""
 
     def __init__(self, line: str, loop: Loop, killer: Killer) -> None:
-        tag, pid, parent, since, until, left, counted_from, grace, state = line.split()
+        kind, tag, pid, parent, since, until, left, counted_from, grace = line.split()
         self.is_over = False
         self._killer = killer
         self._grace = float(grace)
@@ -89,11 +90,13 @@ class _Orphan:
         self._tree.parent = int(parent)
         self._tree.since = int(since)
         self._tree.until = int(until)
-        self._tree.terminated = state == "ending"
-        seconds = float(left) - (time.monotonic() - float(counted_from) if float(counted_from) else 0)
-        if self._tree.terminated:
-            killer.end(self._tree, seconds, self._gone)
-        self._timer = None if self._tree.terminated else loop.after(seconds, self._end)
+        self._timer: Timer | None = None
+        elapsed = time.monotonic() - float(counted_from) if float(counted_from) else 0
+        if kind == KILL:
+            self._tree.terminated = True
+            killer.end(self._tree, float(left) - elapsed, self._gone)
+        else:
+            self._timer = loop.after(float(left) - elapsed, self._end)
         # A shell that forked the job exits right after it, now that no one is left to give it another.
         leader = procfs.process(self._tree.pid or self._tree.parent)
         if leader and leader.start <= self._tree.until:

@@ -164,7 +164,6 @@ class Engine:
             self._forks.kill(list(self._forks.given_up), ignore)
         while self._forks.supervisor.killer.busy:
             self._loop.wait()
-        self._forks.supervisor.drain()
         self._remove_fifo()
         return 0
 

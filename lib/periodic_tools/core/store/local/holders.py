@@ -26,8 +26,8 @@ def file_holders(path: str) -> list[Holder] | None:
     alive = [each for each in lockers if each and (_holds(each.pid, target) or not procfs.descriptors(each.pid))]
     if alive:
         return [as_holder(each, leftover=False) for each in alive]
-    heirs = [each for each in procfs.processes() if _holds(each.pid, target)]
-    return [as_holder(min(heirs, key=lambda each: each.start), leftover=True)] if heirs else []
+    inheritors = [each for each in procfs.processes() if _holds(each.pid, target)]
+    return [as_holder(min(inheritors, key=lambda each: each.start), leftover=True)] if inheritors else []
 
 
 def as_holder(process: procfs.Process, leftover: bool) -> Holder:
