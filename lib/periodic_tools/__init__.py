@@ -1,7 +1,7 @@
 """Five commands over one shared library, core/. docs/design.md is the map.
 
 Start-up is most of a small command's cost, and most of that is the import of our own modules.
-Python's search lists each folder and tries each kind of file, which takes a sixth of an
+Python's search lists each folder and tries each kind of file, which takes a seventh of an
 import. Ours are all plain source files, so we say where they are.
 """
 
@@ -17,7 +17,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Sequence
     from importlib.machinery import ModuleSpec, SourceFileLoader
-else:  # the same classes, without the millisecond that importlib takes
+else:  # the same classes, without the 0.6 ms that importlib takes
     from _frozen_importlib import ModuleSpec
     from _frozen_importlib_external import SourceFileLoader
 

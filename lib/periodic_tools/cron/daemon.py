@@ -38,7 +38,7 @@ if TYPE_CHECKING:
 
 _RELOAD_SIGNALS = (signal.SIGHUP, signal.SIGUSR2)
 _MOST_IN_LINE = 16
-_MOST_AT_DESK = 16
+_MOST_AT_DESK = 16  # with more, the first jobs of a burst would wait while we prepare the rest
 _DEFAULT_GRACE = 30.0
 _LAST_ERRANDS = 5  # seconds for hooks, alerts and the store, once the jobs have ended
 _READER_AFTER_STOP = 2  # seconds for which a log's reader may take nothing before we leave without it

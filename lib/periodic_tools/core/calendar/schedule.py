@@ -118,7 +118,7 @@ class Cron(Schedule):
 
     def _instants(self, wall: datetime) -> tuple[int, int]:
         """By the offsets before and after a clock change (PEP 495). They are equal on other days."""
-        placed = datetime.combine(wall, wall.time(), self.zone)  # a third of the cost of `replace`
+        placed = datetime.combine(wall, wall.time(), self.zone)  # a quarter of the cost of `replace`
         return int(placed.timestamp()), int(placed.replace(fold=1).timestamp())
 
     def _change_between(self, before: int, after: int) -> int:
