@@ -6,6 +6,7 @@ read a newer one's state. The ratio is the median of the rounds' ratios, since t
 
 import os
 import statistics
+import subprocess
 import sys
 import tempfile
 import time
@@ -35,7 +36,8 @@ def on_side(side, action):
 
 
 def prepare(action):
-    return [on_side(side, action) for side in SIDES][0]  # noqa: RUF015
+    on_side("old", action)
+    return on_side("new", action)
 
 
 def take_turns(work, measure, rounds):
@@ -43,6 +45,34 @@ def take_turns(work, measure, rounds):
     for number in range(rounds):
         taken = {side: on_side(side, measure) for side in sorted(SIDES, reverse=number % 2)}
         pairs.append((taken["new"], taken["old"]))
+    show(work, pairs)
+
+
+def take_bursts(work, command, replicas, jobs, summary, rounds=30):
+    """Both sides' daemons stay up. One has the even seconds, and the other the odd ones."""
+
+    def start(second):
+        Path("stamps").write_text("")
+        Path("tab").write_text(f"{second}-59/2 * * * * * * {bench_cron.STAMP}\n" * jobs)
+        return [subprocess.Popen([*command, "tab"], stderr=subprocess.DEVNULL) for _ in range(replicas)]
+
+    def lateness(second):
+        bursts = {}
+        for stamp in map(float, Path("stamps").read_text().split()):
+            number, late = divmod(stamp - second, 2)
+            bursts.setdefault(number, []).append(late)
+        return {number: summary(burst) for number, burst in bursts.items() if len(burst) == jobs}
+
+    daemons = [each for second, side in enumerate(SIDES) for each in on_side(side, partial(start, second))]
+    time.sleep(2 * rounds)
+    for daemon in daemons:
+        daemon.terminate()
+        daemon.wait()
+    new, old = (on_side(side, partial(lateness, second)) for second, side in enumerate(SIDES))
+    show(work, [(new[number], old[number]) for number in new if number in old])
+
+
+def show(work, pairs):
     new, old = map(statistics.median, zip(*pairs, strict=True))
     ratio = statistics.median(ours / theirs for ours, theirs in pairs)
     print(f"| {work} | {duration(new)} | {duration(old)} | {ratio:.2f} |", flush=True)
@@ -91,32 +121,27 @@ def sched():
 
 
 def library():
-    timed("pp_sched.sh, 2,000 empty jobs", bench_library.batch(2000), 11)
-    timed("the same under ash", ["busybox", "ash", "-c", bench_library.batch(2000)], 11)
-    timed("the same with parameters and a callback", bench_library.batch(2000, bench_library.PARAMS), 7)
+    timed("pp_sched.sh, 500 empty jobs", bench_library.batch(500), 41)
+    timed("the same under ash", ["busybox", "ash", "-c", bench_library.batch(500)], 41)
+    timed("the same with parameters and a callback", bench_library.batch(500, bench_library.PARAMS), 41)
     timed("pp_sched.sh, 5 jobs", bench_library.batch(5), 150)
 
 
 def cron():
-    def lateness(count, period, bursts):
-        command = bench_cron.commands([(f"*/{period} * * * * * *", bench_cron.STAMP)] * count)[0]
-        time.sleep((period / 2 - time.time()) % period)
-        return statistics.median(stamp % period for stamp in bench_cron.watch(command, period * bursts)[0])
-
     def cpu():
-        return bench_cron.watch(bench_cron.commands(bench_cron.rare_jobs(10_000))[0], 2)[2]
+        return bench_cron.watch(bench_cron.commands(bench_cron.rare_jobs(10_000))[0], 1.2)[2]
 
-    take_turns("pp_cron, one job each second: lateness", partial(lateness, 1, 1, 4), 7)
-    take_turns("pp_cron, 500 jobs at once: lateness", partial(lateness, 500, 2, 3), 7)
-    take_turns("pp_cron, 10,000 jobs: CPU", cpu, 7)
+    take_bursts("pp_cron, one job: lateness", ["pp_cron"], 1, 1, statistics.median)
+    take_bursts("pp_cron, 500 jobs at once: lateness", ["pp_cron"], 1, 500, statistics.median)
+    take_turns("pp_cron, 10,000 jobs: CPU", cpu, 25)
 
 
 def fleet():
     with bench_fleet.database() as url:
         work = f"-j4 -a {prepare(partial(bench_sched.ids, 2000))} /bin/true"
-        timed("two pp_sched share 2,000 x /bin/true", bench_fleet.hosts(2, url, work), 7)
+        timed("two pp_sched share 2,000 x /bin/true", bench_fleet.hosts(2, url, work), 5)
         timed("`pp_lock --store URL L true`", ["pp_lock", "--store", url, "L", "true"], 30)
-        take_turns("3 pp_cron, 100 jobs at once: the last start", partial(bench_fleet.last_start, url, 3), 7)
+        take_bursts("3 pp_cron, 100 jobs at once: the last start", ["pp_cron", "--store", url], 3, 100, max)
 
 
 print("| Work | This tree | Base | Ratio |\n|---|---|---|---|")

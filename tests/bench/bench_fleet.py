@@ -43,18 +43,20 @@ def measure(url):
     compare(
         "`pp_lock --store URL L true`", ["pp_lock", "--store", url, "L", "true"], "on a file", ["pp_lock", "L", "true"]
     )
-    row("3 pp_cron, 100 jobs at once: the last start", last_start(url, bursts=5), "limit", 0.3, 1)
 
-
-def last_start(url, bursts):
-    Path("tab").write_text(f"*/3 * * * * * * {STAMP} # new at {time.time()}, so no run is owed\n" * 100)
-    Path("stamps").write_text("")
+    Path("tab").write_text(f"*/3 * * * * * * {STAMP}\n" * 100)
     time.sleep((1 - time.time()) % 3)
     replicas = [subprocess.Popen(["pp_cron", "--store", url, "tab"], stderr=subprocess.DEVNULL) for _ in range(3)]
-    time.sleep(3 * bursts)
+    time.sleep(15)
     for replica in replicas:
         replica.terminate()
         replica.wait()
     stamps = sorted(map(float, Path("stamps").read_text().split()))
-    assert len(stamps) == 100 * bursts, len(stamps)
-    return statistics.median(stamp % 3 for stamp in stamps[99::100])
+    assert len(stamps) == 500, len(stamps)
+    row(
+        "3 pp_cron, 100 jobs at once: the last start",
+        statistics.median(s % 3 for s in stamps[99::100]),
+        "limit",
+        0.3,
+        1,
+    )
