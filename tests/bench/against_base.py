@@ -84,7 +84,7 @@ def timed(work, command, rounds, before=None):
 
 def small():
     def quick(command, label="", before=None):
-        timed(f"`{command}`{label}", command.split(), 400, before)
+        timed(f"`{command}`{label}", command.split(), 700, before)
 
     quick("pp_lock L true")
     quick("pp_every write 20270102 k")
