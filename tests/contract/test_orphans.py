@@ -224,7 +224,16 @@ def test_no_pipe_goes_from_one_users_job_to_anothers(site):
     call = site.start(["pp_cron", "--system", "--passthrough-logs", "tab"])
     eventually(lambda: call.stdout.so_far().count("\n") >= 6, "each has run three times")
     uses = {tuple(line.split()) for line in call.stdout.so_far().splitlines()[:6]}
-    assert len({pipe for _, pipe in uses}) == len(uses) < 6
+    assert len({pipe for _, pipe in uses}) == len(uses) == 6
+
+
+def test_a_process_that_an_earlier_job_left_cannot_read_a_later_jobs_output(site):
+    site.write("first", "#!/bin/sh\nexec 7</proc/$$/fd/1 8</proc/$$/fd/2 >&- 2>&-\nsleep 300 &\necho $! >left\n")
+    held = '"/proc/$(cat left)/fd/$n"'
+    site.write("later", f"#!/bin/bash\nfor n in 7 8; do [[ {held} -ef /dev/fd/1 ]] && exit 1; done; echo apart\n")
+    call = site.start(["pp_sched", "-j1", "env", ":::", "./first", *["./later"] * 6])
+    assert call.status() == 0
+    assert call.stdout.whole() == "apart\n" * 6
 
 
 def test_an_idle_daemon_gives_up_its_pipes_and_their_heirs(site):

@@ -79,13 +79,13 @@ def enlarge(fd: int, size: int = _BUSY_PIPE) -> None:
 class Pipe:
     __slots__ = ("_capture", "_pipes", "_size", "held", "reader", "stream", "writer")
 
-    def __init__(self, pipes: Pipes, capture: Capture, stream: int, user: int | None) -> None:
+    def __init__(self, pipes: Pipes, capture: Capture, stream: int) -> None:
         self._pipes = pipes
         self._capture = capture
         self._size = _USUAL_PIPE
         self.stream = stream
         self.held = False
-        self.reader, self.writer = pipes.make(user)
+        self.reader, self.writer = pipes.make()
         pipes.loop.watch(self.reader, self._read_some)
 
     def close_writer(self) -> None:
@@ -177,12 +177,12 @@ class Capture:
     def open(self, user: int | None) -> dict[int, int]:
         """The job's stdout and stderr. Another user must own them, to reopen them as /dev/stderr."""
         if user is None and len(self._destinations) == 1 and self._destinations[0].discards_stdout:
-            self._open.append(Pipe(self._pipes, self, STDERR, user))
+            self._open.append(Pipe(self._pipes, self, STDERR))
             return {STDOUT: STDOUT, STDERR: self._open[0].writer}
-        self._open.append(Pipe(self._pipes, self, STDOUT, user))
+        self._open.append(Pipe(self._pipes, self, STDOUT))
         for destination in self._destinations:
             if destination.keeps_streams_apart:
-                self._open.append(Pipe(self._pipes, self, STDERR, user))
+                self._open.append(Pipe(self._pipes, self, STDERR))
                 break
         if user is not None:
             for pipe in self._open:

@@ -6,8 +6,8 @@ A writer whose pipe has no reader dies of SIGPIPE. Two kinds of writer outlive u
     a job, if we are killed    An heir holds each pipe too, and then hands it to a cat
 
 An heir can hold only pipes that are older than it. So pipes are made a few at a time, as a
-stock with one heir, and each is used again once it has no writer. Each user has stocks of their
-own, since a job could keep its pipe open for reading. A stock that lies unused is given up.
+stock with one heir. Each is used once, since a job may leave a process behind that has it open
+for reading. A stock is given up when it is spent, or when no job runs.
 
 The work matters more than this care. For a while after a shortage, pipes have no heir.
 """
@@ -15,7 +15,6 @@ The work matters more than this care. For a while after a shortage, pipes have n
 from __future__ import annotations
 
 import os
-import stat
 import sys
 import time
 
@@ -29,18 +28,16 @@ if TYPE_CHECKING:
 
 _SMALLEST_STOCK = 4
 _LARGEST_STOCK = 32
-_UNUSED_LIFE = 5
+_SHARE_OF_DESCRIPTORS = 32  # idle pipes take at most one in so many
+_UNUSED_LIFE = 0.25
 _THRIFTY_TIME = 60
 _COPY_OR_DROP = ["sh", "-c", "cat || exec cat >/dev/null"]  # a full disk or a lost reader must not kill the writer
 
 
 class _Stock:
-    def __init__(self, size: int, user: int | None, duty: list[str], output: int) -> None:
-        self.user = user
-        self._owner = os.geteuid() if user is None else user
+    def __init__(self, size: int, duty: list[str], output: int) -> None:
         self.idle: list[int] = []  # readers
         self.lent = 0
-        self.was_used = False  # since the last look
         try:
             for _ in range(size):
                 reader, writer = os.pipe()
@@ -50,10 +47,6 @@ class _Stock:
         except (Failure, OSError):
             self.close_idle()
             raise
-
-    def is_private(self, reader: int) -> bool:
-        status = os.fstat(reader)
-        return stat.S_IMODE(status.st_mode) == 0o600 and status.st_uid == self._owner
 
     def close_idle(self) -> None:
         while self.idle:
@@ -71,27 +64,24 @@ class Pipes:
         self._heirs_output = 2
         self._heirs_duty = run_module(__name__)
         self._stray_output = stray_output or {}
-        self._stocks: list[_Stock] = []
+        self._stocks: list[_Stock] = []  # only the last has idle pipes
+        self._stock_size = _SMALLEST_STOCK
         self._lenders: dict[int, _Stock] = {}  # by reader
         self._thrifty_until = 0.0
         self._next_look: Timer | None = None
 
-    def make(self, user: int | None) -> tuple[int, int]:
-        """A reader and a writer, for a job of this user's, or of ours."""
+    def make(self) -> tuple[int, int]:
+        """A reader and a writer."""
         if time.monotonic() >= self._thrifty_until:
             try:
-                return self._lend(user)
+                return self._lend()
             except (Failure, OSError):
                 self._be_thrifty()
         return os.pipe()
 
     def take_back(self, reader: int) -> None:
-        """No writer is left. If the job has opened its pipe to other users, they may still have it."""
-        stock = self._lenders.get(reader)
-        if stock and stock.is_private(reader):
-            stock.idle.append(reader)
-        else:
-            os.close(reader)
+        """No writer is left."""
+        os.close(reader)
         self._end_loan(reader)
 
     def hand_over(self, reader: int, stream: int) -> None:
@@ -108,16 +98,11 @@ class Pipes:
             abandon()
         self._give_up([stock for stock in self._stocks if not stock.lent])
 
-    def _lend(self, user: int | None) -> tuple[int, int]:
-        for stock in self._stocks:  # the oldest first, so that the others can fall out of use
-            if stock.idle and stock.user == user:
-                break
-        else:
-            stock = self._add_stock(user)
+    def _lend(self) -> tuple[int, int]:
+        stock = self._stocks[-1] if self._stocks and self._stocks[-1].idle else self._add_stock()
         writer = os.open(f"/proc/self/fd/{stock.idle[-1]}", os.O_WRONLY)
         reader = stock.idle.pop()
         stock.lent += 1
-        stock.was_used = True
         self._lenders[reader] = stock
         return reader, writer
 
@@ -126,18 +111,20 @@ class Pipes:
             stock.lent -= 1
             if not (stock.lent or stock.idle):
                 self._give_up([stock])
+            if not (self._lenders or self._next_look):
+                self._next_look = self.loop.after(_UNUSED_LIFE, self._rest_if_unused)
 
-    def _add_stock(self, user: int | None) -> _Stock:
-        size = max(_SMALLEST_STOCK, min(len(self._lenders) // 4, _LARGEST_STOCK))
-        self._stocks.append(_Stock(size, user, self._heirs_duty, self._heirs_output))
-        self._next_look = self._next_look or self.loop.after(_UNUSED_LIFE, self._look_at_stocks)
+    def _add_stock(self) -> _Stock:
+        self._stocks.append(_Stock(self._stock_size, self._heirs_duty, self._heirs_output))
+        if 2 * self._stock_size <= min(_LARGEST_STOCK, os.sysconf("SC_OPEN_MAX") // _SHARE_OF_DESCRIPTORS):
+            self._stock_size *= 2
         return self._stocks[-1]
 
-    def _look_at_stocks(self) -> None:
-        self._give_up([stock for stock in self._stocks if not (stock.lent or stock.was_used)])
-        for stock in self._stocks:
-            stock.was_used = False
-        self._next_look = self.loop.after(_UNUSED_LIFE, self._look_at_stocks) if self._stocks else None
+    def _rest_if_unused(self) -> None:
+        self._next_look = None
+        if not self._lenders:
+            self._give_up(list(self._stocks))
+            self._stock_size = _SMALLEST_STOCK
 
     def _be_thrifty(self) -> None:
         self._thrifty_until = time.monotonic() + _THRIFTY_TIME
