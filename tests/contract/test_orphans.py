@@ -1,17 +1,46 @@
 """After kill -9 of a command, its jobs run on: their output is kept, their timeouts hold, and so do their locks."""
 
 import os
+import re
 import signal
 import time
+from pathlib import Path
 
 import pytest
 import ways
-from sites import comes_true, eventually, needs_mounts, needs_root, process_state
+from sites import AS_STRANGER, COMMANDS_FROM, eventually, needs_mounts, needs_root, process_state
 from ways import HOLD, READY, SPRAWL, SUPERVISORS, TIMING, UNTIL_GO, each, job_is_alive, write_job
 
 TIMEOUT = 2
 LOGGING = [ways.PERIODIC, ways.PERIODIC_PARALLEL, ways.PERIODIC_REPORT]
 CHATTY = f"{HOLD}; echo '<1>' >/dev/stderr; echo '<2>'; seq 100000; echo '<3>'; echo x >>ended"
+
+
+BUG = """
+import os, runpy, sys, time
+from periodic_tools.core.jobs.runner import Run
+
+def try_to_start(run, really=Run._try_to_start):
+    really(run)
+    while not os.path.exists("break"):
+        time.sleep(0.01)
+    raise RuntimeError("a bug")
+
+Run._try_to_start = try_to_start
+os.dup2(os.open("complaint", os.O_WRONLY | os.O_CREAT), 2)
+sys.argv = sys.argv[1:]
+runpy.run_path(os.path.join(os.path.dirname(sys.executable), sys.argv[0]), run_name="__main__")
+"""
+
+
+def heirs(site):
+    return [pid for pid, line in site.survivors().items() if b"pp-heir" in line]
+
+
+def descriptors_in_flight(pid):
+    """Those that wait in the process's sockets."""
+    facts = [file.read_text() for file in Path(f"/proc/{pid}/fdinfo").iterdir()]
+    return sum(int(count) for fact in facts for count in re.findall(r"scm_fds:\s*(\d+)", fact))
 
 
 def kill(call):
@@ -165,11 +194,7 @@ def test_no_heir_wakes_while_we_live_where_sh_is_bash_and_obeys_tmout(site):
 @pytest.mark.parametrize("change", ["chmod 666", pytest.param("chown nobody", marks=needs_root)])
 def test_a_pipe_that_a_job_opened_to_others_goes_to_no_other_job(change, site):
     site.write("job", f"#!/bin/sh\nstat -Lc '%u %a' /dev/stdout /dev/stderr; {change} /dev/stdout /dev/stderr\n")
-    site.write("last", f"#!/bin/sh\n{HOLD}\n")
-    call = site.start(["pp_sched", "-j1", "env", ":::", *["./job"] * 12, "./last"])
-    site.wait_for("ready")
-    assert sum(b"pp-heir" in line for line in site.survivors().values()) == 1  # those of the spoilt pipes are gone
-    site.touch("go")
+    call = site.start(["pp_sched", "-j1", "env", ":::", *["./job"] * 12])
     assert call.status() == 0
     assert call.stdout.whole() == f"{os.geteuid()} 600\n" * 24
 
@@ -206,7 +231,11 @@ def test_a_job_that_ctrl_z_stopped_goes_on(way, site):
 @pytest.mark.parametrize("is_mended", [False, True], ids=["still-broken", "mended"])
 def test_a_run_whose_lock_file_could_not_be_made_keeps_the_next_daemon_out(is_mended, site):
     site.touch("state/locks")  # where the folder should be
+    # An older process that has the lock's file open, as any other pp_cron may, is not its holder.
+    spare_lock = "$(find /proc/$(head -n 1 started)/fd -lname '*pp-lock*')"
+    site.start(["sh", "-c", f"until [ -e ready ]; do sleep 0.02; done; exec 7<{spare_lock}; echo x >seen; {UNTIL_GO}"])
     start_and_kill(ways.CRON_STATE, site, f"{HOLD}; echo x >>ended", repeating=True)
+    site.wait_for("seen")
     if is_mended:
         (site.path / "state/locks").unlink()
     assert site.start(["pp_cron", "--state=state", "--run", "job", "tab"]).status(5) == 75
@@ -236,10 +265,59 @@ def test_a_process_that_an_earlier_job_left_cannot_read_a_later_jobs_output(site
     assert call.stdout.whole() == "apart\n" * 6
 
 
-def test_an_idle_daemon_gives_up_its_pipes_and_their_heirs(site):
-    site.write("tab", f"@reboot {HOLD}\n" * 10)
-    call = site.start(["pp_cron", "tab"])
-    site.wait_for("ready", 10)
-    assert any(b"pp-heir" in line for line in site.survivors().values())
+def test_a_long_job_is_still_heard_after_many_short_ones(site):
+    site.write("long", f"#!/bin/sh\n{HOLD}; seq 20000\n")
+    site.write("last", f"#!/bin/sh\n{HOLD}\n")
+    call = site.start(["pp_sched", "-j2", "env", ":::", "./long", *["true"] * 100, "./last"])
+    site.wait_for("ready", 2)
+    (heir,) = heirs(site)
+    assert descriptors_in_flight(heir) <= 32
+    eventually(lambda: descriptors_in_flight(heir) == 4, "only the open pipes are posted")
+    kill(call)
     site.touch("go")
-    assert comes_true(lambda: list(site.survivors()) == [call.process.pid], 30), site.survivors()
+    assert call.stderr.whole().split() == list(map(str, range(1, 20001)))
+
+
+def test_an_idle_daemon_keeps_one_heir_and_no_pipe(site):
+    site.write("tab", f"@reboot {HOLD}\n" * 40)
+    call = site.start(["pp_cron", "tab"])
+    site.wait_for("ready", 40)
+    assert len(heirs(site)) > 1
+    assert 0 < sum(map(descriptors_in_flight, heirs(site))) <= 32
+    site.touch("go")
+    eventually(lambda: len(site.survivors()) == 2, "the daemon and one heir are left")
+    (heir,) = heirs(site)
+    eventually(lambda: descriptors_in_flight(heir) == 0, "the mailbox is empty")
+    assert not call.has_ended()
+
+
+@needs_mounts
+def test_jobs_run_where_the_kernel_lets_us_post_no_more(site):
+    """Another program of the same user has more descriptors in flight than our limit allows."""
+    hoard = "import socket, time; a, b = socket.socketpair(); socket.send_fds(a, [b'.'], [0] * 100)"
+    site.give_to_stranger()
+    site.start(
+        [*AS_STRANGER, f"{COMMANDS_FROM}/python", "-c", f"{hoard}; open('full', 'w').write('x'); time.sleep(99)"]
+    )
+    site.wait_for("full")
+    call = site.start([*AS_STRANGER, "prlimit", "--nofile=64", "pp_sched", "-k", "echo", ":::", *"abcdef"])
+    assert call.status() == 0
+    assert call.stdout.whole().split() == list("abcdef")
+
+
+@each(*SUPERVISORS, ways.CronWay("pp_cron-run", "--run=job"))
+def test_no_job_and_no_heir_outlives_an_error_of_our_own(way, site):
+    """The heirs are stopped, so one that is not dismissed cannot leave by itself."""
+    write_job(site, HOLD)
+    prefix = [f"{COMMANDS_FROM}/python", "-c", BUG]
+    call = way.start(site, prefix=prefix, timeout="1h", lasting=True)
+    site.wait_for("ready")
+    eventually(lambda: len(heirs(site)) == 2, "the pipes and the timeout have heirs")
+    for pid in heirs(site):
+        os.kill(pid, signal.SIGSTOP)
+    site.touch("break")
+    assert call.status() == 1
+    assert "a bug" in site.text_of("complaint")
+    assert not heirs(site)
+    assert not job_is_alive(site)
+    site.assert_nothing_runs()

@@ -1,8 +1,8 @@
 """The C modules behind some standard ones, for code that runs at every start.
 
 Start-up is most of a small command's cost. On top of an interpreter that starts in 7 ms,
-`signal` adds 2 ms, `collections` 1, `threading` 3 and `hashlib` 3. These twins add almost
-nothing. No other module imports a private name, and code that is off the timed paths uses
+`signal` adds 2 ms, `collections` 1, and `threading`, `hashlib` and `socket` 3 each. These twins add
+almost nothing. No other module imports a private name, and code that is off the timed paths uses
 the public modules.
 """
 
@@ -10,6 +10,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     import _thread as thread
     import signal as signal
+    import socket as socket
     from collections import deque as deque
     from hashlib import blake2b as blake2b
     from heapq import heapify as heapify
@@ -33,9 +34,11 @@ else:
     }
 
     def __getattr__(name):
+        if name == "socket":
+            return __import__("_socket")
         if name not in _HOMES:
             raise AttributeError(name)
         return getattr(__import__(_HOMES[name]), name)
 
 
-__all__ = ["Empty", "SimpleQueue", "blake2b", "deque", "heapify", "heappop", "heappush", "signal", "thread"]
+__all__ = ["Empty", "SimpleQueue", "blake2b", "deque", "heapify", "heappop", "heappush", "signal", "socket", "thread"]

@@ -240,7 +240,7 @@ class Daemon:
             self._log.say("error", "not_stored", "its result is not stored: the daemon stopped first", name)
         site.stop_alerts(grace=0 if self._stops > 1 else 1)
         self._wait_while(lambda: bool(site.supervisor.children), NEVER, patient=True)
-        site.pipes.close()
+        site.pipes.abandon_strays()
         for desk in site.books.desks:
             desk.close()
         self._drain_logs()

@@ -40,7 +40,7 @@ class _Foreground(Workshop, Owner):
     def __init__(self, loop: Loop, job: Job) -> None:
         super().__init__(loop)
         self._own_status = 0  # set if we had to stop it
-        self._runner = Runner(self.supervisor, Pipes(loop))
+        self._runner = Runner(self.supervisor, Pipes(self.supervisor))
         self._job = job
         self._lock_fds: list[int] = []
         self._result = Result(UNDISPATCHED)
@@ -63,7 +63,6 @@ class _Foreground(Workshop, Owner):
             self.supervisor.drain()  # after an error, the job must be gone before its locks are
             store.release_locks(held)
             store.close()
-        self._runner.pipes.close()
         remark = remark_by_hand(self._job.name, self._result)
         if remark and self._own_status != BROKEN_PIPE:
             self.console.warn(remark)

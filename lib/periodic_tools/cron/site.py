@@ -48,7 +48,7 @@ class Site:
         self.specs = specs
         self.spool = spool
         self.supervisor = Supervisor(loop)
-        self.pipes = Pipes(loop)
+        self.pipes = Pipes(self.supervisor)
         self.runner = Runner(self.supervisor, self.pipes)
         self.spool_outlet = Outlet(loop)
         self.log_files: defaultdict[str, Outlet] = defaultdict(lambda: Outlet(loop, LOG_FILE_PATIENCE))

@@ -70,8 +70,8 @@ class PeriodicAlerts:
         self._log = workshop.log
         self._plan = plan
         self._tally = tally
-        self._pipes = LogPipes(workshop.loop, self._log) if self._log.path else Pipes(workshop.loop)
-        self._courier = Courier(workshop.supervisor, self._pipes, workshop.environment, self._complain)
+        pipes = LogPipes(workshop.supervisor, self._log) if self._log.path else Pipes(workshop.supervisor)
+        self._courier = Courier(workshop.supervisor, pipes, workshop.environment, self._complain)
         self._run_id = new_run_id()
         self._has_begun = False
         self._after_start_hook: list[Callback] | None = None  # None unless that hook is running
@@ -116,7 +116,6 @@ class PeriodicAlerts:
             self._announce(verdict)
         while self._courier.busy:
             self._workshop.loop.wait()
-        self._pipes.close()
 
     def _judge(self, folder: Folder | None) -> _Verdict | None:
         """For one folder, or for the whole run. None if it is too early to say."""

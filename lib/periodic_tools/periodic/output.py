@@ -25,15 +25,15 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from periodic_tools.core.jobs.outlet import OnWritten
     from periodic_tools.core.jobs.result import Result
-    from periodic_tools.core.system.loop import Loop
+    from periodic_tools.core.system.supervisor import Supervisor
     from periodic_tools.periodic.log import TickLog
 
 _BLOCK = 1 << 20
 
 
 class LogPipes(Pipes):
-    def __init__(self, loop: Loop, log: TickLog) -> None:
-        super().__init__(loop, dict.fromkeys((STDOUT, STDERR), log.fd))
+    def __init__(self, supervisor: Supervisor, log: TickLog) -> None:
+        super().__init__(supervisor, dict.fromkeys((STDOUT, STDERR), log.fd))
         self._heirs_output = log.fd
         self._heirs_duty = [*run_module(__name__), side_file(log.path, "")]
 

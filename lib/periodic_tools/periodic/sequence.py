@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from periodic_tools.periodic.tally import PartEnding
     from periodic_tools.periodic.task import Bench
 
-_DESCRIPTORS_PER_PART = 7  # its lock, side file and pending marker, two pipes, and its share of the idle ones
+_DESCRIPTORS_PER_PART = 7  # its lock, side file and pending marker, two pipes, and its share of the heirs' lifelines
 
 
 class PartSequence:
@@ -46,8 +46,9 @@ class PartSequence:
         try:
             self._run_folders()
         finally:
-            self._end_parts()
-            self._bench.pipes.close()
+            if self._runner:
+                self._runner.end_leftovers()
+            self._bench.pipes.abandon_strays()
 
     @property
     def _is_halted(self) -> bool:
@@ -110,13 +111,6 @@ class PartSequence:
     def _stop(self, why: Failure, grace: float) -> None:
         if self._runner:
             self._runner.stop(str(why), shell_status(why.status), grace)
-
-    def _end_parts(self) -> None:
-        """Only an error leaves a part running here. It must be gone before the run lock is."""
-        if self._runner and self._runner.runs:
-            self._runner.stop("periodic met an error", 1)
-            while any(run.child for run in self._runner.runs):
-                self._workshop.loop.wait()
 
     def _lower_priority(self) -> None:
         try:

@@ -51,7 +51,7 @@ class Bench:
         self.plan = plan
         self.alerts = alerts
         self.tally = tally
-        self.pipes = LogPipes(workshop.loop, workshop.log)
+        self.pipes = LogPipes(workshop.supervisor, workshop.log)
         self.live_line = LiveLine(workshop.loop, workshop.console.stderr)
         self.placement = plan.settings.config.placement(plan.settings.umask)
 

@@ -63,6 +63,9 @@ class Tick:
                 self._use_store(self._release_locks)
             return self._conclude()
         finally:
+            if self._crew:
+                workshop, _ = self._crew
+                workshop.supervisor.drain()
             if self._store:
                 self._store.close()
 

@@ -139,6 +139,7 @@ class BatchSession:
             self._cleanups.append(control.remove if control.created else control.close)
         if not settings.raw:
             self._cleanups.append(ProgressBar(workshop.console, dispatcher.runner, self._input, tally).close)
+        self._cleanups.append(dispatcher.runner.end_leftovers)
         dispatcher.run()
         if not dispatcher.runner.closed:
             for id in feed.withdrawn:

@@ -33,7 +33,7 @@ class BatchWorkshop(Workshop):
     def __init__(self, environment: Environment, raw: bool) -> None:
         super().__init__(Loop())
         self.environment = environment  # for jobs and callbacks
-        self.pipes = Pipes(self.loop, {stream: stream for stream in (STDOUT, STDERR) if _has_no_reader(stream)})
+        self.pipes = Pipes(self.supervisor, {stream: stream for stream in (STDOUT, STDERR) if _has_no_reader(stream)})
         self.status = 0
         self.stopped = False
         self._raw = raw
@@ -92,7 +92,7 @@ class BatchWorkshop(Workshop):
         self._finishing = True
         while any(callback.runner.runs for callback in self._callbacks):
             self.loop.wait()
-        self.pipes.close()  # a daemon that never stops talking must not keep us here
+        self.pipes.abandon_strays()  # a daemon that never stops talking must not keep us here
         self.console.drain()
         if any(callback.runner.runs for callback in self._callbacks):  # a failed write has gone to --on-error
             self.settle()
@@ -100,7 +100,6 @@ class BatchWorkshop(Workshop):
     def close(self) -> None:
         self.settle()
         self.drain()
-        self.pipes.close()
         for callback in self._callbacks:
             callback.close()
 

@@ -85,7 +85,7 @@ class Pipe:
         self._size = _USUAL_PIPE
         self.stream = stream
         self.held = False
-        self.reader, self.writer = pipes.make()
+        self.reader, self.writer = pipes.make(self.abandon)
         pipes.loop.watch(self.reader, self._read_some)
 
     def close_writer(self) -> None:
@@ -116,6 +116,7 @@ class Pipe:
             self._pipes.loop.watch(self.reader, self._read_some)
 
     def abandon(self) -> None:
+        self.close_writer()
         self.drain()
         if self.reader >= 0:
             self._pipes.hand_over(self._forget(), self.stream)
@@ -155,7 +156,6 @@ class Pipe:
         self.reader = -1
         self._set_held(False)
         self._pipes.loop.unwatch(reader)
-        self._pipes.strays.discard(self.abandon)
         return reader
 
 
@@ -253,7 +253,7 @@ class Capture:
         for pipe in list(self._open):
             pipe.drain()
         for pipe in self._open:
-            self._pipes.strays.add(pipe.abandon)
+            self._pipes.strays.add(pipe.reader)
             for destination in self._destinations:
                 destination.end_stream(pipe.stream)
         self._collected()

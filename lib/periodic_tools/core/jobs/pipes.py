@@ -5,147 +5,169 @@ A writer whose pipe has no reader dies of SIGPIPE. Two kinds of writer outlive u
     a daemon that a job left   Its pipe is a stray. We hand that to a cat before we exit
     a job, if we are killed    An heir holds each pipe too, and then hands it to a cat
 
-An heir can hold only pipes that are older than it. So pipes are made a few at a time, as a
-stock with one heir. Each is used once, since a job may leave a process behind that has it open
-for reading. A stock is given up when it is spent, or when no job runs.
+A pipe is used once, since a job may leave a process behind that has it open for reading. To
+start an heir for each would cost as much as the job. So one heir holds a mailbox, and each new
+pipe is posted there. We empty the mailbox when it is full, and soon after a pipe has ended. The
+pipes that are still open are posted again if they are few, and otherwise get an heir that
+inherits them. Either comes before the old messages go, so no pipe is ever without an heir.
 
-The work matters more than this care. For a while after a shortage, pipes have no heir.
+The work matters more than this care. For a while after a shortage, new pipes have no heir.
 """
 
 from __future__ import annotations
 
 import os
+import stat
 import sys
 import time
 
 from periodic_tools.core.errors import Failure
 from periodic_tools.core.system.heir import Heir, run_module
+from periodic_tools.core.system.mailbox import Mailbox, receive_all
 from periodic_tools.core.system.spawn import spawn
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from periodic_tools.core.system.loop import Callback, Loop, Timer
+    from collections.abc import Collection
 
-_SMALLEST_STOCK = 4
-_LARGEST_STOCK = 32
-_SHARE_OF_DESCRIPTORS = 32  # idle pipes take at most one in so many
-_UNUSED_LIFE = 0.25
+    from periodic_tools.core.system.loop import Callback, Timer
+    from periodic_tools.core.system.supervisor import Supervisor
+
+_MOST_POSTED = 32
+_MOST_POSTED_AGAIN = 16
+_TIDYING_DELAY = 1
 _THRIFTY_TIME = 60
 _COPY_OR_DROP = ["sh", "-c", "cat || exec cat >/dev/null"]  # a full disk or a lost reader must not kill the writer
-
-
-class _Stock:
-    def __init__(self, size: int, duty: list[str], output: int) -> None:
-        self.idle: list[int] = []  # readers
-        self.lent = 0
-        try:
-            for _ in range(size):
-                reader, writer = os.pipe()
-                os.close(writer)
-                self.idle.append(reader)
-            self.heir = Heir([*duty, *map(str, self.idle)], self.idle, output)
-        except (Failure, OSError):
-            self.close_idle()
-            raise
-
-    def close_idle(self) -> None:
-        while self.idle:
-            os.close(self.idle.pop())
 
 
 class Pipes:
     """One serves all the runners of a command."""
 
-    def __init__(self, loop: Loop, stray_output: dict[int, int] | None = None) -> None:
+    def __init__(self, supervisor: Supervisor, stray_output: dict[int, int] | None = None) -> None:
         """`stray_output` says, by stream, where daemons write after we have gone; by default nowhere."""
-        self.loop = loop
-        self.strays: set[Callback] = set()  # for each, what makes it call `hand_over`
+        self.loop = supervisor.loop
+        self.strays: set[int] = set()  # a pipe is known by its reader
         # Not stdout, which may be data. An heir cannot keep lines whole, nor jobs apart.
         self._heirs_output = 2
         self._heirs_duty = run_module(__name__)
         self._stray_output = stray_output or {}
-        self._stocks: list[_Stock] = []  # only the last has idle pipes
-        self._stock_size = _SMALLEST_STOCK
-        self._lenders: dict[int, _Stock] = {}  # by reader
+        self._abandoners: dict[int, Callback] = {}  # of each open pipe
+        self._mailbox: Mailbox | None = None
+        self._mailbox_heir: Heir | None = None
+        self._posted: set[int] = set()
+        self._inherited: dict[Heir, set[int]] = {}
+        self._next_tidying: Timer | None = None
         self._thrifty_until = 0.0
-        self._next_look: Timer | None = None
+        supervisor.after_drain.append(self._close)
 
-    def make(self) -> tuple[int, int]:
-        """A reader and a writer."""
+    def make(self, abandon: Callback) -> tuple[int, int]:
+        """A reader and a writer. `abandon` must lead to `take_back` or `hand_over`."""
+        reader, writer = os.pipe()
+        self._abandoners[reader] = abandon
         if time.monotonic() >= self._thrifty_until:
             try:
-                return self._lend()
+                self._post(reader)
             except (Failure, OSError):
                 self._be_thrifty()
-        return os.pipe()
+        return reader, writer
 
     def take_back(self, reader: int) -> None:
         """No writer is left."""
+        self._forget(reader)
         os.close(reader)
-        self._end_loan(reader)
 
     def hand_over(self, reader: int, stream: int) -> None:
-        self._end_loan(reader)
+        self._forget(reader)
         _leave_to_cat(reader, self._stray_output.get(stream))
 
+    def abandon_strays(self) -> None:
+        self._abandon(self.strays)
+
     def relieve_shortage(self) -> None:
-        self.close()
+        """Let go of all that no running job needs."""
+        self.abandon_strays()
         self._be_thrifty()
 
-    def close(self) -> None:
-        """Let go of all that no running job needs. Pipes may still be made afterwards."""
-        for abandon in list(self.strays):
+    def _close(self) -> None:
+        """No job is left. After an error, not only strays are open."""
+        self._abandon(self._abandoners)
+        self._close_mailbox()
+
+    def _abandon(self, readers: Collection[int]) -> None:
+        for abandon in [self._abandoners[reader] for reader in readers]:
             abandon()
-        self._give_up([stock for stock in self._stocks if not stock.lent])
 
-    def _lend(self) -> tuple[int, int]:
-        stock = self._stocks[-1] if self._stocks and self._stocks[-1].idle else self._add_stock()
-        writer = os.open(f"/proc/self/fd/{stock.idle[-1]}", os.O_WRONLY)
-        reader = stock.idle.pop()
-        stock.lent += 1
-        self._lenders[reader] = stock
-        return reader, writer
+    def _post(self, reader: int) -> None:
+        mailbox = self._mailbox or self._open_mailbox()
+        if mailbox.count >= _MOST_POSTED:
+            self._empty(mailbox)
+        mailbox.post(reader)
+        self._posted.add(reader)
 
-    def _end_loan(self, reader: int) -> None:
-        if stock := self._lenders.pop(reader, None):
-            stock.lent -= 1
-            if not (stock.lent or stock.idle):
-                self._give_up([stock])
-            if not (self._lenders or self._next_look):
-                self._next_look = self.loop.after(_UNUSED_LIFE, self._rest_if_unused)
+    def _open_mailbox(self) -> Mailbox:
+        self._mailbox = Mailbox()
+        self._mailbox_heir = self._appoint_heir([self._mailbox.receiver])
+        return self._mailbox
 
-    def _add_stock(self) -> _Stock:
-        self._stocks.append(_Stock(self._stock_size, self._heirs_duty, self._heirs_output))
-        if 2 * self._stock_size <= min(_LARGEST_STOCK, os.sysconf("SC_OPEN_MAX") // _SHARE_OF_DESCRIPTORS):
-            self._stock_size *= 2
-        return self._stocks[-1]
+    def _empty(self, mailbox: Mailbox) -> None:
+        old_messages = mailbox.count
+        if len(self._posted) > _MOST_POSTED_AGAIN:
+            self._inherited[self._appoint_heir(list(self._posted))] = self._posted
+            self._posted = set()
+        for reader in self._posted:
+            mailbox.post(reader)
+        mailbox.discard_oldest(old_messages)
 
-    def _rest_if_unused(self) -> None:
-        self._next_look = None
-        if not self._lenders:
-            self._give_up(list(self._stocks))
-            self._stock_size = _SMALLEST_STOCK
+    def _appoint_heir(self, fds: list[int]) -> Heir:
+        return Heir([*self._heirs_duty, *map(str, fds)], fds, self._heirs_output)
+
+    def _forget(self, reader: int) -> None:
+        del self._abandoners[reader]
+        self.strays.discard(reader)
+        if reader in self._posted:
+            self._posted.remove(reader)
+            self._next_tidying = self._next_tidying or self.loop.after(_TIDYING_DELAY, self._tidy)
+            return
+        for heir, readers in list(self._inherited.items()):
+            readers.discard(reader)
+            if not readers:
+                del self._inherited[heir]
+                heir.dismiss()
+
+    def _tidy(self) -> None:
+        self._next_tidying = None
+        try:
+            if self._mailbox:
+                self._empty(self._mailbox)
+        except (Failure, OSError):
+            self._be_thrifty()
 
     def _be_thrifty(self) -> None:
         self._thrifty_until = time.monotonic() + _THRIFTY_TIME
-        self._give_up([stock for stock in self._stocks if not stock.lent])
-        for stock in self._stocks:
-            stock.close_idle()
+        self._close_mailbox()
 
-    def _give_up(self, stocks: list[_Stock]) -> None:
-        for stock in stocks:
-            self._stocks.remove(stock)
-            stock.close_idle()
-            stock.heir.dismiss()
+    def _close_mailbox(self) -> None:
+        if self._mailbox and not self._posted:
+            if self._mailbox_heir:
+                self._mailbox_heir.dismiss()
+            self._mailbox.close()
+            self._mailbox = None
+            self._mailbox_heir = None
 
 
 def pass_on(numbers: list[str]) -> None:
-    """The heir's duty, for the readers that it has held."""
-    readers = list(map(int, numbers))
-    for reader in readers:
-        os.set_inheritable(reader, False)
-    for reader in readers:
-        _leave_to_cat(reader, 1)
+    """The heir's duty, for the mailbox or the readers that it has held."""
+    fds = list(map(int, numbers))
+    for fd in fds:
+        os.set_inheritable(fd, False)
+    passed_on = set()  # a pipe is in the mailbox twice while that is emptied
+    for reader in receive_all(fds[0]) if stat.S_ISSOCK(os.fstat(fds[0]).st_mode) else fds:
+        inode = os.fstat(reader).st_ino
+        if inode in passed_on:
+            os.close(reader)
+        else:
+            passed_on.add(inode)
+            _leave_to_cat(reader, 1)
 
 
 def _leave_to_cat(reader: int, output: int | None) -> None:

@@ -27,6 +27,7 @@ from __future__ import annotations
 import os
 import time
 
+from periodic_tools.core import errors
 from periodic_tools.core.errors import Failure
 from periodic_tools.core.jobs.capture import Capture
 from periodic_tools.core.jobs.countdown import Countdown
@@ -181,6 +182,13 @@ class Runner:
                 run.let_finish(Result(UNFINISHED, status, reason), grace)
             else:
                 run.end(Result(UNFINISHED, status, reason), grace)
+
+    def end_leftovers(self) -> None:
+        """For a `finally`. Only an error leaves a job running there, and it must be gone before the command's locks."""
+        if self.runs:
+            self.stop(f"{errors.program} met an error", 1, at_once=True)
+            while any(run.child for run in self.runs):
+                self.loop.wait()
 
     def wake(self) -> None:
         """Start what can be started, before the loop next waits."""

@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     from periodic_tools.core.jobs.result import Result
     from periodic_tools.core.jobs.spec import JobSpec
     from periodic_tools.core.store.base import Store
+    from periodic_tools.core.system.timekeeper import Timekeeper
 
 _SENT_BY_KERNEL = 0x80
 _FROM_KEYBOARD = (signal.SIGINT, signal.SIGQUIT)
@@ -45,6 +46,7 @@ class Wrapper:
         self._awaited = [signal.SIGCHLD, *(n for n in FATAL_SIGNALS if signal.getsignal(n) != signal.SIG_IGN)]
         self._stopped_by = 0
         self._code = 0
+        self._timekeeper: Timekeeper | None = None
 
     def start(self) -> None:
         """Signals are blocked from now on, so that the caller can also record the result."""
@@ -56,16 +58,15 @@ class Wrapper:
     def wait(self) -> "Result":
         rules = self._spec.rules
         deadline = time.monotonic() + rules.timeout
-        if not rules.timeout:
-            return self._wait_until(deadline)
-        # Not sigtimedwait, which returns garbage if we are stopped past its time.
-        signal.setitimer(signal.ITIMER_REAL, max(rules.timeout, 0.001))
-        from periodic_tools.core.system.timekeeper import TIMEOUT, Timekeeper
+        if rules.timeout:
+            # Not sigtimedwait, which returns garbage if we are stopped past its time.
+            signal.setitimer(signal.ITIMER_REAL, max(rules.timeout, 0.001))
+            from periodic_tools.core.system.timekeeper import TIMEOUT
 
-        timekeeper = Timekeeper()
-        timekeeper.note(self._tree, TIMEOUT, rules.timeout, rules.grace)
+            self._note_deadline(TIMEOUT, rules.timeout, rules.grace)
         result = self._wait_until(deadline)
-        timekeeper.close()
+        if self._timekeeper:
+            self._timekeeper.close()
         return result
 
     def _wait_until(self, deadline: float) -> "Result":
@@ -158,10 +159,14 @@ class Wrapper:
 
     def _end_tree(self) -> None:
         from periodic_tools.core.system.killer import end_trees_now
-        from periodic_tools.core.system.timekeeper import KILL, Timekeeper
+        from periodic_tools.core.system.timekeeper import KILL
 
         grace = GRACE_AFTER_LOSS if self._store.lost else self._spec.rules.grace
-        timekeeper = Timekeeper()
-        timekeeper.note(self._tree, KILL, grace)
+        self._note_deadline(KILL, grace)
         end_trees_now([self._tree], grace)
-        timekeeper.close()
+
+    def _note_deadline(self, kind: str, left: float, grace: float = 0) -> None:
+        from periodic_tools.core.system.timekeeper import Timekeeper
+
+        self._timekeeper = self._timekeeper or Timekeeper()
+        self._timekeeper.note(self._tree, kind, left, grace)

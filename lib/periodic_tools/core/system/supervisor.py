@@ -23,7 +23,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
 
-    from periodic_tools.core.system.loop import Loop
+    from periodic_tools.core.system.loop import Callback, Loop
     from periodic_tools.core.system.placement import Placement
     from periodic_tools.core.system.spawn import Argv, Environment
 
@@ -50,6 +50,7 @@ class Supervisor:
         self.children: set[Child] = set()
         self.null = os.open(os.devnull, os.O_RDWR)
         self.clock_holders: set[Callable[[bool], object]] = set()  # told True at Ctrl-Z, and False at fg
+        self.after_drain: list[Callback] = [self.timekeeper.close]  # each dismisses its heirs
         loop.on_signals([signal.SIGTSTP], self._suspend)
 
     def start(
@@ -100,14 +101,15 @@ class Supervisor:
             self.timekeeper.note(child.tree, KILL, until_kill)
 
     def drain(self) -> None:
-        """Never return with a child alive: the last resort on the way out of an error."""
+        """Never return with a child or an heir alive. Every way out leads here, that of an error too."""
         while self.children:
             for child in self.children:
                 if child.on_exit is not ignore:
                     child.on_exit = ignore
                     self.end(child, GRACE)
             self.loop.wait()
-        self.timekeeper.close()
+        for close in self.after_drain:
+            close()
 
     def _gone(self, child: Child) -> None:
         child.ending = False

@@ -127,7 +127,7 @@ class Engine:
         self._forks = Forks(supervisor, self._order_start)
         raise_descriptor_limit()
         most_slots = affordable_slots(_number(slots, "SCHED_MAX_JOBS"), 4)
-        self._runner = Runner(supervisor, Pipes(self._loop), most_slots, launcher=self._forks)
+        self._runner = Runner(supervisor, Pipes(supervisor), most_slots, launcher=self._forks)
         total_seconds = _number(timeout, "SCHED_TIMEOUT_S")
         self._clock = BatchClock(supervisor, _number(idle, "SCHED_IDLE_TIMEOUT_S"), total_seconds, self._timed_out)
         self._job_timeout = _number(per_job, "SCHED_JOB_TIMEOUT_S") if per_job else 0
