@@ -35,6 +35,11 @@ def as_holder(process: procfs.Process, leftover: bool) -> Holder:
     return Holder(process.pid, procfs.command_line(process.pid), age, leftover=leftover)
 
 
+def has_flock(pid: int, fd: str) -> bool:
+    """Whether that descriptor holds a lock, and is not just open on a file that is locked."""
+    return b"FLOCK" in procfs.read(f"/proc/{pid}/fdinfo/{fd}")
+
+
 def _lockers(inode: int) -> list[int]:
     rows = [line.split() for line in _lock_table()]
     return sorted({int(row[4]) for row in rows if row[1] == b"FLOCK" and row[5].endswith(b":%d" % inode)})
@@ -56,8 +61,7 @@ def _holds(pid: int, target: os.stat_result) -> bool:
     for fd in procfs.descriptors(pid):
         try:
             # fdinfo comes first: stat could hang on a stranger's dead network mount.
-            locked = b"FLOCK" in procfs.read(f"/proc/{pid}/fdinfo/{fd}")
-            if locked and os.path.samestat(os.stat(f"/proc/{pid}/fd/{fd}"), target):
+            if has_flock(pid, fd) and os.path.samestat(os.stat(f"/proc/{pid}/fd/{fd}"), target):
                 return True
         except OSError:
             continue

@@ -10,7 +10,7 @@ import os
 
 from periodic_tools.core.errors import attempt
 from periodic_tools.core.store.holders import Holder
-from periodic_tools.core.store.local.holders import as_holder
+from periodic_tools.core.store.local.holders import as_holder, has_flock
 from periodic_tools.core.store.local.locks import FileLock, try_flock
 from periodic_tools.core.system import procfs
 from periodic_tools.core.system.builds import memory_file
@@ -35,7 +35,7 @@ class EarlierSpareLocks:
         for process in sorted(procfs.processes(), key=lambda each: each.start):
             for fd in procfs.descriptors(process.pid):
                 link = procfs.open_file_name(process.pid, fd)
-                if link.startswith(_LINK):
+                if link.startswith(_LINK) and has_flock(process.pid, fd):
                     self._add(link.removeprefix(_LINK).removesuffix(" (deleted)"), process, fd)
 
     def holder(self, names: list[str]) -> Holder | None:
