@@ -10,6 +10,7 @@ from __future__ import annotations
 import os
 import time
 from collections import deque
+from functools import lru_cache
 
 from periodic_tools.core.calendar.schedule import Reboot
 from periodic_tools.core.errors import Failure
@@ -109,7 +110,7 @@ class Books:
         return digest(f"{self._operands_id} {HOST} {self._twin}") if self.archive.shared else self._operands_id
 
     def absolute(self, path: str) -> str:
-        return os.path.normpath(os.path.join(self._folder, path))
+        return _absolute(self._folder, path)
 
     def share_memory(self, jobs: int) -> None:
         if not self.lasting:
@@ -148,9 +149,10 @@ class Books:
         self.write_history(store)
 
     def write_history(self, store: Store) -> None:
-        """One job's unwritable file must not cost the others their entries, so only a database gets many at once."""
+        """One job's unwritable file must not cost the others their entries, so files get one at a time."""
+        is_in_files = self.lasting and not store.shared
         while self._unwritten:
-            count = min(len(self._unwritten), _ENTRIES_AT_ONCE if store.shared else 1)
+            count = min(len(self._unwritten), 1 if is_in_files else _ENTRIES_AT_ONCE)
             entries = [self._unwritten.popleft() for _ in range(count)]
             try:
                 sizes = _append_entries(store, entries)
@@ -201,6 +203,11 @@ class Books:
             self.paused.discard(job)
             for kind in catalog.JOB_NOTES:
                 self.own_store.replace_note(f"{kind}/{job}", b"")
+
+
+@lru_cache(256)  # each run's lock needs it
+def _absolute(folder: str, path: str) -> str:
+    return os.path.normpath(os.path.join(folder, path))
 
 
 def _history_name(job: Job) -> str:

@@ -173,7 +173,8 @@ class CronRun(Owner):
         site = self._site
         job = self.job
         self._set_in_attempt(True)
-        site.log.say("debug", "started", f"started: {job.command}", job.name, run_id=self._id, attempt=run.attempts)
+        if site.log.shows("debug"):
+            site.log.say("debug", "started", f"started: {job.command}", job.name, run_id=self._id, attempt=run.attempts)
         if run.attempts > 1:
             return
         site.books.add_history(job, self._new_entry())
@@ -257,7 +258,9 @@ class CronRun(Owner):
         self.followers.conclude(self.job.name, result)
         if not self._entry:
             return
-        self._log_result(result)
+        log = self._site.log
+        if result.outcome != OK or log.as_json or log.shows("debug"):  # a program that reads the log wants every result
+            self._log_result(result)
         if result.outcome == OK or result.alarming:
             self._site.tell(self.job, self._entry, self._id, self.tail, self.scheduled)
 
@@ -278,7 +281,7 @@ class CronRun(Owner):
             self._say("error", "failed", f"failed after {took}: {result.reason}", result)
         elif result.outcome == LATER:
             self._say("info", "later", f"not now ({result.reason})", result)
-        else:  # a program that reads the log wants every result
+        else:
             self._say("info" if log.as_json else "debug", "completed", f"completed in {took}", result)
 
     def _say(self, level: str, event: str, message: str, result: Result) -> None:

@@ -148,6 +148,13 @@ def parse_entry(line: str) -> Entry | None:
     return entry
 
 
+def _bucket(duration: float) -> int:
+    for position, bound in enumerate(BUCKETS):
+        if duration <= bound:
+            return position
+    return len(BUCKETS)
+
+
 class Totals:
     """Counts over all of a job's runs."""
 
@@ -168,10 +175,14 @@ class Totals:
         self.timeouts += kinds.count("t")
 
     def add(self, entry: Entry) -> None:
-        self.count_outcomes(_KINDS[entry.outcome])
-        if entry.attempts and entry.known_duration is not None:
-            position = sum(entry.duration > bound for bound in BUCKETS)
-            self.buckets = (*self.buckets[:position], self.buckets[position] + 1, *self.buckets[position + 1 :])
+        if entry.outcome == OK:
+            self.successes += 1
+        else:
+            self.count_outcomes(_KINDS[entry.outcome])
+        if entry.attempts and not entry.end_is_unseen:
+            buckets = list(self.buckets)
+            buckets[_bucket(entry.duration)] += 1
+            self.buckets = tuple(buckets)
             self.seconds += entry.duration
 
     def add_totals(self, other: Totals) -> None:

@@ -6,10 +6,10 @@ A writer whose pipe has no reader dies of SIGPIPE. Two kinds of writer outlive u
     a job, if we are killed    An heir holds each pipe too, and then hands it to a cat
 
 A pipe is used once, since a job may leave a process behind that has it open for reading. To
-start an heir for each would cost as much as the job. So one heir holds a mailbox, and each new
-pipe is posted there. We empty the mailbox when it is full, and soon after a pipe has ended. The
-pipes that are still open are posted again if they are few, and otherwise get an heir that
-inherits them. Either comes before the old messages go, so no pipe is ever without an heir.
+start an heir for each would cost as much as the job. So one heir holds a mailbox. We make a few
+spare pipes at a time, and post them there together with those that are still open. If they are
+too many for the mailbox, they get another heir, which inherits them. A second after any change
+we tidy up, so an idle command has only the pipes of its running jobs.
 
 The work matters more than this care. For a while after a shortage, new pipes have no heir.
 """
@@ -23,7 +23,7 @@ import time
 
 from periodic_tools.core.errors import Failure
 from periodic_tools.core.system.heir import Heir, run_module
-from periodic_tools.core.system.mailbox import Mailbox, receive_all
+from periodic_tools.core.system.mailbox import MOST_POSTED, Mailbox, receive
 from periodic_tools.core.system.spawn import spawn
 
 TYPE_CHECKING = False
@@ -33,25 +33,27 @@ if TYPE_CHECKING:
     from periodic_tools.core.system.loop import Callback, Timer
     from periodic_tools.core.system.supervisor import Supervisor
 
-_MOST_POSTED = 32
-_MOST_POSTED_AGAIN = 16
+_MOST_SPARE = 8
+_DESCRIPTORS_PER_SPARE = 128  # of our limit, since jobs need them more
 _TIDYING_DELAY = 1
 _THRIFTY_TIME = 60
 _COPY_OR_DROP = ["sh", "-c", "cat || exec cat >/dev/null"]  # a full disk or a lost reader must not kill the writer
 
 
 class Pipes:
-    """One serves all the runners of a command."""
+    """One serves all the runners of a command. A pipe is known by its reader."""
 
     def __init__(self, supervisor: Supervisor, stray_output: dict[int, int] | None = None) -> None:
         """`stray_output` says, by stream, where daemons write after we have gone; by default nowhere."""
         self.loop = supervisor.loop
-        self.strays: set[int] = set()  # a pipe is known by its reader
+        self.strays: set[int] = set()
         # Not stdout, which may be data. An heir cannot keep lines whole, nor jobs apart.
         self._heirs_output = 2
         self._heirs_duty = run_module(__name__)
         self._stray_output = stray_output or {}
-        self._abandoners: dict[int, Callback] = {}  # of each open pipe
+        self._abandoners: dict[int, Callback] = {}  # of each pipe that is in use
+        self._spare: list[tuple[int, int]] = []
+        self._made_at_once = max(1, min(_MOST_SPARE, os.sysconf("SC_OPEN_MAX") // _DESCRIPTORS_PER_SPARE))
         self._mailbox: Mailbox | None = None
         self._mailbox_heir: Heir | None = None
         self._posted: set[int] = set()
@@ -62,13 +64,10 @@ class Pipes:
 
     def make(self, abandon: Callback) -> tuple[int, int]:
         """A reader and a writer. `abandon` must lead to `take_back` or `hand_over`."""
-        reader, writer = os.pipe()
+        if not self._spare and time.monotonic() >= self._thrifty_until:
+            self._unless_short(self._make_spares)
+        reader, writer = self._spare.pop() if self._spare else os.pipe()
         self._abandoners[reader] = abandon
-        if time.monotonic() >= self._thrifty_until:
-            try:
-                self._post(reader)
-            except (Failure, OSError):
-                self._be_thrifty()
         return reader, writer
 
     def take_back(self, reader: int) -> None:
@@ -91,42 +90,39 @@ class Pipes:
     def _close(self) -> None:
         """No job is left. After an error, not only strays are open."""
         self._abandon(self._abandoners)
-        self._close_mailbox()
+        self._close_unused()
 
     def _abandon(self, readers: Collection[int]) -> None:
         for abandon in [self._abandoners[reader] for reader in readers]:
             abandon()
 
-    def _post(self, reader: int) -> None:
-        mailbox = self._mailbox or self._open_mailbox()
-        if mailbox.count >= _MOST_POSTED:
-            self._empty(mailbox)
-        mailbox.post(reader)
-        self._posted.add(reader)
-
-    def _open_mailbox(self) -> Mailbox:
-        self._mailbox = Mailbox()
-        self._mailbox_heir = self._appoint_heir([self._mailbox.receiver])
-        return self._mailbox
-
-    def _empty(self, mailbox: Mailbox) -> None:
-        old_messages = mailbox.count
-        if len(self._posted) > _MOST_POSTED_AGAIN:
+    def _make_spares(self) -> None:
+        if not self._mailbox:
+            self._mailbox = Mailbox()
+            self._mailbox_heir = self._appoint_heir([self._mailbox.receiver])
+        for _ in range(self._made_at_once):
+            reader, writer = os.pipe()
+            self._spare.append((reader, writer))
+            self._posted.add(reader)
+        if len(self._posted) > MOST_POSTED:
             self._inherited[self._appoint_heir(list(self._posted))] = self._posted
             self._posted = set()
-        for reader in self._posted:
-            mailbox.post(reader)
-        mailbox.discard_oldest(old_messages)
+        self._post()
+        self._tidy_soon()
 
     def _appoint_heir(self, fds: list[int]) -> Heir:
         return Heir([*self._heirs_duty, *map(str, fds)], fds, self._heirs_output)
 
+    def _post(self) -> None:
+        if self._mailbox:
+            self._mailbox.replace(self._posted)
+
     def _forget(self, reader: int) -> None:
-        del self._abandoners[reader]
+        self._abandoners.pop(reader, None)
         self.strays.discard(reader)
         if reader in self._posted:
             self._posted.remove(reader)
-            self._next_tidying = self._next_tidying or self.loop.after(_TIDYING_DELAY, self._tidy)
+            self._tidy_soon()
             return
         for heir, readers in list(self._inherited.items()):
             readers.discard(reader)
@@ -134,19 +130,32 @@ class Pipes:
                 del self._inherited[heir]
                 heir.dismiss()
 
+    def _tidy_soon(self) -> None:
+        self._next_tidying = self._next_tidying or self.loop.after(_TIDYING_DELAY, self._tidy)
+
     def _tidy(self) -> None:
+        self._close_spares()
         self._next_tidying = None
+        self._unless_short(self._post)
+
+    def _unless_short(self, step: Callback) -> None:
         try:
-            if self._mailbox:
-                self._empty(self._mailbox)
+            step()
         except (Failure, OSError):
             self._be_thrifty()
 
     def _be_thrifty(self) -> None:
         self._thrifty_until = time.monotonic() + _THRIFTY_TIME
-        self._close_mailbox()
+        self._close_unused()
 
-    def _close_mailbox(self) -> None:
+    def _close_spares(self) -> None:
+        while self._spare:
+            reader, writer = self._spare.pop()
+            os.close(writer)
+            self.take_back(reader)
+
+    def _close_unused(self) -> None:
+        self._close_spares()
         if self._mailbox and not self._posted:
             if self._mailbox_heir:
                 self._mailbox_heir.dismiss()
@@ -158,16 +167,11 @@ class Pipes:
 def pass_on(numbers: list[str]) -> None:
     """The heir's duty, for the mailbox or the readers that it has held."""
     fds = list(map(int, numbers))
-    for fd in fds:
-        os.set_inheritable(fd, False)
-    passed_on = set()  # a pipe is in the mailbox twice while that is emptied
-    for reader in receive_all(fds[0]) if stat.S_ISSOCK(os.fstat(fds[0]).st_mode) else fds:
-        inode = os.fstat(reader).st_ino
-        if inode in passed_on:
-            os.close(reader)
-        else:
-            passed_on.add(inode)
-            _leave_to_cat(reader, 1)
+    readers = receive(fds[0]) if stat.S_ISSOCK(os.fstat(fds[0]).st_mode) else fds
+    for reader in readers:
+        os.set_inheritable(reader, False)
+    for reader in readers:
+        _leave_to_cat(reader, 1)
 
 
 def _leave_to_cat(reader: int, output: int | None) -> None:

@@ -16,8 +16,8 @@ _ROOM_FOR_OUTPUTS = 4 << 20
 class MemoryStore(FileStore):
     """Locks are files under `folder`, so that they outlive us. With no folder, each is a spare lock.
 
-    The notes in `output_folders` share a fixed room. When it is full, the limit for each is halved
-    and only their ends are kept, so the longest lose first.
+    The notes in `output_folders` are only ever replaced, and share a fixed room. When it is full,
+    the limit for each is halved and only their ends are kept, so the longest lose first.
     """
 
     def __init__(self, folder: str, output_folders: tuple[str, ...] = ()) -> None:
@@ -47,8 +47,9 @@ class MemoryStore(FileStore):
 
     def add_note(self, name: str, text: bytes, public: bool = False) -> int:
         with self._changing:
-            self.replace_note(name, self._notes.get(name, b"") + text)
-            return len(self._notes.get(name, b""))
+            whole = self._notes.get(name, b"") + text
+            self._notes[name] = whole
+            return len(whole)
 
     def replace_note(self, name: str, text: bytes) -> None:
         with self._changing:
