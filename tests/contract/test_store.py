@@ -1,5 +1,6 @@
 """One meaning for every store. Each test runs on files and on PostgreSQL, unless it names one."""
 
+import itertools
 import os
 import random
 import threading
@@ -241,11 +242,17 @@ def test_notes_in_memory():
     check_notes(MemoryStore(""))
 
 
-def test_shortening_a_note_loses_nothing_that_is_added(connect):
+@pytest.mark.parametrize(("connect", "is_linked"), [("files", 0), ("files", 1), ("postgres", 0)], indirect=["connect"])
+def test_shortening_a_note_loses_nothing_that_is_added(connect, is_linked):
+    """A backup such as `cp -al` gives each file a second name."""
     one, two = connect(), connect()
+    one.add_note("n", b"x")
+    backups = (f"backup{number}" for number in itertools.count())
     with ThreadPoolExecutor() as pool:
-        adding = pool.submit(lambda: [one.add_note("n", b"x") for _ in range(300)])
+        adding = pool.submit(lambda: [one.add_note("n", b"x") for _ in range(299)])
         while not adding.done():
+            if is_linked:
+                os.link("state/n", next(backups))
             (text,) = two.notes(["n"])
             two.shorten_note("n", text, text.upper())
     assert one.notes(["n"])[0].lower() == b"x" * 300

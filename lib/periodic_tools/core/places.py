@@ -22,7 +22,7 @@ import stat
 
 _FOLDER = os.O_PATH | os.O_DIRECTORY
 _MOST_LINKS = 40
-_OTHERS_WRITE = stat.S_IWGRP | stat.S_IWOTH
+OTHERS_WRITE = stat.S_IWGRP | stat.S_IWOTH
 _safe_ways: "dict[str, _SafeWay]" = {}
 
 
@@ -95,6 +95,10 @@ class Place:
     def as_path(self) -> str:
         """For a call that takes no folder descriptor. It is good while we are open."""
         return self.name if self.folder is None else f"/proc/self/fd/{self.folder}/{self.name}"
+
+    def holds(self, opened: os.stat_result) -> bool:
+        named = self._status()
+        return named is not None and os.path.samestat(named, opened)
 
     def is_only_name(self, opened: os.stat_result) -> bool:
         """The open file's own count is no proof: a hard link may have been removed since, to hide it."""
@@ -211,7 +215,7 @@ class Place:
 
     def _check_hard_links(self, fd: int) -> None:
         folder = self.folder_status()
-        only_owner_writes = not folder.st_mode & _OTHERS_WRITE
+        only_owner_writes = not folder.st_mode & OTHERS_WRITE
         if only_owner_writes and _is_trusted(folder.st_uid):
             return
         opened = os.fstat(fd)
@@ -253,7 +257,7 @@ def _check_way(path: str) -> _SafeWay | None:
     status = os.lstat("/")
     for name in filter(None, path.split("/")):
         reached += f"/{name}"
-        others_write = status.st_mode & _OTHERS_WRITE
+        others_write = status.st_mode & OTHERS_WRITE
         if not _is_trusted_folder(status) or (others_write and not status.st_mode & stat.S_ISVTX):
             return None
         if others_write:

@@ -36,11 +36,11 @@ class Fields(WallTimes):
     def __init__(self, words: list[str], crontab: bool, seed: str = "") -> None:
         """Five words; six with the second first; seven with the year last too."""
         second, minute, hour, day, month, weekday, year = seven_words(words)
-        self.seconds = _values(SECOND, second, _if_random(seed, second), may_wrap=crontab)
-        self.minutes = _values(MINUTE, minute, _if_random(seed, minute), may_wrap=crontab)
-        self.hours = _values(HOUR, hour, _if_random(seed, hour), may_wrap=True)
-        self._days = _days(day, month, weekday, _if_random(seed, day + month + weekday), crontab)
-        self.years = () if year in ("*", "?") else _values(YEAR, year, _if_random(seed, year), may_wrap=False)
+        self.seconds = _values(SECOND, second, if_random(seed, second), may_wrap=crontab)
+        self.minutes = _values(MINUTE, minute, if_random(seed, minute), may_wrap=crontab)
+        self.hours = _values(HOUR, hour, if_random(seed, hour), may_wrap=True)
+        self._days = _days(day, month, weekday, if_random(seed, day + month + weekday), crontab)
+        self.years = () if year in ("*", "?") else _values(YEAR, year, if_random(seed, year), may_wrap=False)
         self.fixed_time = _is_fixed(minute) and _is_fixed(hour)
 
     def meaning(self) -> str:
@@ -222,8 +222,8 @@ def _first_day(days: _Days, earliest: date) -> date | None:
     return None
 
 
-def _if_random(seed: str, text: str) -> str:
-    """Any other field goes without the seed, so that jobs share its place in the caches."""
+def if_random(seed: str, text: str) -> str:
+    """Any other text goes without the seed, so that jobs share its place in the caches."""
     return seed if "~" in text else ""
 
 

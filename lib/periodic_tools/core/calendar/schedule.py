@@ -5,7 +5,7 @@ from datetime import datetime, timedelta, tzinfo
 from functools import lru_cache
 
 from periodic_tools.core.calendar.duration import parse_duration
-from periodic_tools.core.calendar.fields import Fields, WallTimes, surprises
+from periodic_tools.core.calendar.fields import Fields, WallTimes, if_random, surprises
 from periodic_tools.core.calendar.zones import find_zone
 from periodic_tools.core.errors import Failure
 
@@ -148,7 +148,7 @@ def parse_schedule(text: str, zone: tzinfo | None, now: float, crontab: bool = F
     if len(words) not in (5, 6, 7):
         raise Failure(f"the schedule '{text}' has {len(words)} fields; give five, or six with the seconds first")
     try:
-        return _shared_cron(" ".join(words), zone, crontab, seed if "~" in text else "")
+        return _shared_cron(" ".join(words), zone, crontab, if_random(seed, text))
     except Failure as failure:
         raise Failure(f"{failure} in the schedule '{text}'") from None
 

@@ -15,7 +15,7 @@ import stat
 import time
 
 from periodic_tools.core.errors import attempt
-from periodic_tools.core.places import Place
+from periodic_tools.core.places import OTHERS_WRITE, Place
 from periodic_tools.core.store.base import Lock, wait_for_slot
 from periodic_tools.core.system.spawn import move_up
 
@@ -91,7 +91,7 @@ def open_lock(path: str, access: int, public: bool = False) -> int:
 
 def _is_for_one_user(file: os.stat_result, folder: os.stat_result) -> bool:
     """The usual case, in which `make_private` has nothing to change."""
-    others_write = folder.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
+    others_write = folder.st_mode & OTHERS_WRITE
     return file.st_mode & 0o777 == 0o600 and file.st_uid == folder.st_uid and not others_write
 
 

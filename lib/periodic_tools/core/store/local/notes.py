@@ -11,7 +11,7 @@ import stat
 import time
 
 from periodic_tools.core.errors import attempt, write_all
-from periodic_tools.core.files import make_folder, open_file, remove_file, replace_file
+from periodic_tools.core.files import make_folder, remove_file, replace_file
 from periodic_tools.core.places import Place
 from periodic_tools.core.store.local.locks import poll_flock
 
@@ -41,7 +41,7 @@ def add_note(path: str, text: bytes, public: bool) -> int:
             try:
                 poll_flock(fd, fcntl.LOCK_SH, time.monotonic() + _PATIENCE)
                 status = os.fstat(fd)
-                if status.st_nlink:  # otherwise it has just been shortened, and is a new file
+                if place.holds(status):  # otherwise it has just been shortened, and is a new file
                     write_all(fd, text)
                     return status.st_size + len(text)
             finally:
@@ -60,14 +60,19 @@ def replace_note(path: str, text: bytes) -> None:
 def shorten_note(path: str, old: bytes, new: bytes) -> None:
     with attempt("write", path):
         try:
-            fd = open_file(path, os.O_RDWR | os.O_NONBLOCK)
+            _shorten(path, old, new)
         except FileNotFoundError:
             return
+
+
+def _shorten(path: str, old: bytes, new: bytes) -> None:
+    with Place(path) as place:
+        fd = place.open(os.O_RDWR | os.O_NONBLOCK)
         try:
             poll_flock(fd, fcntl.LOCK_EX, time.monotonic() + _PATIENCE)
             status = os.fstat(fd)
             text = os.read(fd, status.st_size)
-            if status.st_nlink and text.startswith(old):
+            if place.holds(status) and text.startswith(old):
                 replace_file(path, new + text[len(old) :], sync=False, mode=stat.S_IMODE(status.st_mode))
         finally:
             _unlock_and_close(fd)
