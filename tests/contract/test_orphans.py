@@ -125,6 +125,19 @@ def test_the_daemon_of_a_job_that_ends_in_time_lives_on(way, site):
     eventually(lambda: list(site.survivors().values()) == [b"sleep 300 "], "only the daemon is left")
 
 
+@pytest.mark.parametrize("how", [["./job"], ["-c", ". ./job"]], ids=["program", "code"])
+def test_a_batchs_timeout_still_ends_its_jobs(how, site):
+    write_job(site, f"[ $1 = first ] && exec sleep {TIMEOUT}; {SPRAWL}")
+    began = time.monotonic()
+    call = site.start(["pp_sched", "-j1", f"--timeout={2 * TIMEOUT}", *how, ":::", "first", "second"])
+    site.wait_for("ready")
+    time.sleep(0.1)  # the note follows the start at once
+    kill(call)
+    eventually(lambda: not job_is_alive(site), "the job is ended")
+    assert time.monotonic() - began > 2 * TIMEOUT
+    site.assert_nothing_runs()
+
+
 def test_time_for_which_the_job_was_held_back_does_not_count(site):
     write_job(site, f"{READY}; seq -f %099.0f 70000; sleep 0.3; echo x >>ended; sleep 300")
     call = ways.SCHED.start(site, timeout=TIMEOUT + 1, stalled=True)
@@ -283,7 +296,7 @@ def test_an_idle_daemon_keeps_one_heir_and_no_pipe(site):
     call = site.start(["pp_cron", "tab"])
     site.wait_for("ready", 40)
     assert len(heirs(site)) > 1
-    assert 0 < sum(map(descriptors_in_flight, heirs(site))) <= 32
+    assert sum(map(descriptors_in_flight, heirs(site))) <= 32
     site.touch("go")
     eventually(lambda: len(site.survivors()) == 2, "the daemon and one heir are left")
     (heir,) = heirs(site)

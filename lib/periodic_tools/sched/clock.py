@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from periodic_tools.core.jobs.countdown import Countdown
+from periodic_tools.core.system.timekeeper import LAST_CHANCE
 from periodic_tools.sched.endings import IDLE_TIMEOUT, TOTAL_TIMEOUT
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
 
-    from periodic_tools.core.system.supervisor import Supervisor
+    from periodic_tools.core.system.supervisor import Child, Supervisor
 
 
 class BatchClock:
@@ -20,9 +21,14 @@ class BatchClock:
         self._on_timeout = on_timeout
         self._idle_seconds = idle
         self._holds = 0
-        self._total = Countdown(supervisor, total, lambda: on_timeout(TOTAL_TIMEOUT)) if total else None
+        self._total = Countdown(supervisor, total, lambda: on_timeout(TOTAL_TIMEOUT), LAST_CHANCE) if total else None
         self._idle: Countdown | None = None
         self.touch()
+
+    def cover(self, child: Child | None) -> None:
+        """The total timeout ends this job even if we are killed."""
+        if self._total:
+            self._total.cover(child)
 
     def touch(self) -> None:
         """A job has started or finished, so the idle time begins again."""

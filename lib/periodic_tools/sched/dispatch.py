@@ -312,6 +312,7 @@ class BatchJob(Owner):
     def started(self, run: Run) -> None:
         dispatcher = self._dispatcher
         dispatcher.clock.touch()
+        dispatcher.clock.cover(run.child)
         if dispatcher.settings.verbose:
             dispatcher.workshop.console.stderr.say(dispatcher.maker.quoted(self.command))
 

@@ -15,16 +15,23 @@ if TYPE_CHECKING:
 class Countdown:
     """It is held during Ctrl-Z, and by whoever else calls `hold`."""
 
-    def __init__(self, supervisor: Supervisor, seconds: float, on_end: Callback, child: Child | None = None) -> None:
-        """If it is the timeout of a `child` that is ours to end, it holds even if we are killed."""
+    def __init__(self, supervisor: Supervisor, seconds: float, on_end: Callback, kind: str = TIMEOUT) -> None:
+        """`kind` is what the timekeeper takes it for."""
         self._supervisor = supervisor
-        self._child = child if child in supervisor.children else None
+        self._kind = kind
+        self._covered: set[Child] = set()
         self._on_end = on_end
         self._left = seconds
         self._holds = 0
         self._timer: Timer = supervisor.loop.after(seconds, self._end)
         supervisor.clock_holders.add(self.hold)
-        self._tell_timekeeper()
+
+    def cover(self, child: Child | None) -> None:
+        """If this child is ours to end, that will happen on time even if we are killed."""
+        self._covered &= self._supervisor.children
+        if child and child in self._supervisor.children:
+            self._covered.add(child)
+            self._tell_timekeeper(child)
 
     def hold(self, held: bool) -> None:
         """Each True needs its False. A False for a hold from before our time is ignored."""
@@ -36,17 +43,18 @@ class Countdown:
             self._timer.cancel()
         elif not self._holds:
             self._timer = self._supervisor.loop.after(self._left, self._end)
-        self._tell_timekeeper()
+        for child in self._covered & self._supervisor.children:
+            self._tell_timekeeper(child)
 
     def cancel(self) -> None:
         self._timer.cancel()
         self._supervisor.clock_holders.discard(self.hold)
-        if self._child:
-            self._supervisor.timekeeper.forget(self._child.tree, (TIMEOUT,))
+        while self._covered:
+            self._supervisor.timekeeper.forget(self._covered.pop().tree, (self._kind,))
 
-    def _tell_timekeeper(self) -> None:
-        if child := self._child:
-            self._supervisor.timekeeper.note(child.tree, TIMEOUT, self._left, child.grace, is_held=bool(self._holds))
+    def _tell_timekeeper(self, child: Child) -> None:
+        left = self._left if self._holds else self._timer.when - time.monotonic()
+        self._supervisor.timekeeper.note(child.tree, self._kind, left, child.grace, is_held=bool(self._holds))
 
     def _end(self) -> None:
         self.cancel()

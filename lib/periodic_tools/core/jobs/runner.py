@@ -297,7 +297,8 @@ class Run:
 
         self._cancel_timer()
         if seconds and self.state == RUNNING:
-            self._timer = Countdown(self._runner.supervisor, seconds, expire, self.child)
+            self._timer = Countdown(self._runner.supervisor, seconds, expire)
+            self._timer.cover(self.child)
 
     def take_slot(self, number: int) -> None:
         self.slot = number

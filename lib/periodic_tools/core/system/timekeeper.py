@@ -24,7 +24,7 @@ from periodic_tools.core.system.tree import Tree
 
 # The kinds of deadline. A job may have one of each.
 TIMEOUT = "timeout"
-LAST_CHANCE = "last-chance"  # we are stopping, and it may finish until then
+LAST_CHANCE = "last-chance"  # we stop then, or its batch does, and it may finish until then
 KILL = "kill"  # it has had its TERM. This one holds even if its own process has exited
 _LINE = 256
 
