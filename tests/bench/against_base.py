@@ -48,28 +48,38 @@ def take_turns(work, measure, rounds):
     show(work, pairs)
 
 
-def take_bursts(work, command, replicas, jobs, summary, rounds=30):
-    """Both sides' daemons stay up. One has the even seconds, and the other the odd ones."""
+def take_bursts(work, command, replicas, jobs, summary, lives=6):
+    """A daemon may be some 5 % off for all its life, so each side is started several times."""
+    pairs = []
+    for life in range(lives):
+        seconds = {"new": life % 2, "old": 1 - life % 2}
+        line = f"{bench_cron.STAMP} # {life}"  # a new job, which has missed no run
+        pairs += bursts_of_one_life(command, replicas, line, jobs, summary, seconds)
+    show(work, pairs)
 
-    def start(second):
+
+def bursts_of_one_life(command, replicas, line, jobs, summary, seconds, rounds=12):
+    """Both sides' daemons are up. One has the even seconds, and the other the odd ones."""
+
+    def start(side):
         Path("stamps").write_text("")
-        Path("tab").write_text(f"{second}-59/2 * * * * * * {bench_cron.STAMP}\n" * jobs)
+        Path("tab").write_text(f"{seconds[side]}-59/2 * * * * * * {line}\n" * jobs)
         return [subprocess.Popen([*command, "tab"], stderr=subprocess.DEVNULL) for _ in range(replicas)]
 
-    def lateness(second):
+    def lateness(side):
         bursts = {}
         for stamp in map(float, Path("stamps").read_text().split()):
-            number, late = divmod(stamp - second, 2)
+            number, late = divmod(stamp - seconds[side], 2)
             bursts.setdefault(number, []).append(late)
         return {number: summary(burst) for number, burst in bursts.items() if len(burst) == jobs}
 
-    daemons = [each for second, side in enumerate(SIDES) for each in on_side(side, partial(start, second))]
+    daemons = [each for side in SIDES for each in on_side(side, partial(start, side))]
     time.sleep(2 * rounds)
     for daemon in daemons:
         daemon.terminate()
         daemon.wait()
-    new, old = (on_side(side, partial(lateness, second)) for second, side in enumerate(SIDES))
-    show(work, [(new[number], old[number]) for number in new if number in old])
+    new, old = (on_side(side, partial(lateness, side)) for side in SIDES)
+    return [(new[number], old[number]) for number in new if number in old]
 
 
 def show(work, pairs):
@@ -131,8 +141,9 @@ def cron():
     def cpu():
         return bench_cron.watch(bench_cron.commands(bench_cron.rare_jobs(10_000))[0], 1.2)[2]
 
-    take_bursts("pp_cron, one job: lateness", ["pp_cron"], 1, 1, statistics.median)
+    take_bursts("pp_cron, one job: lateness", ["pp_cron"], 1, 1, statistics.median, lives=4)
     take_bursts("pp_cron, 500 jobs at once: lateness", ["pp_cron"], 1, 500, statistics.median)
+    take_bursts("the same with `--state`", ["pp_cron", "--state=state"], 1, 500, statistics.median, lives=2)
     take_turns("pp_cron, 10,000 jobs: CPU", cpu, 25)
 
 
