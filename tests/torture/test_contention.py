@@ -1,5 +1,6 @@
 """Many callers, many endings, many runs."""
 
+import contextlib
 import json
 import os
 import random
@@ -7,12 +8,15 @@ import signal
 import subprocess
 import sys
 import time
+from collections import Counter
 from pathlib import Path
 
 import pytest
 from rig import SCALE, SEED, leftover_files, scaled
 from servers import cluster, database_url  # noqa: F401
 from sites import Site, comes_true
+
+MOST_SPARE_PIPES = 8
 
 
 def test_64_contenders_with_flock_among_them():
@@ -71,10 +75,13 @@ def resident_kib(site, pid):
 
 
 def fewest_descriptors(pid):
-    """Over some seconds, so as to meet a moment between runs."""
+    """Over some seconds, so as to meet a moment between runs. Spare pipes come and go, so they do not count."""
     counts = []
     for _ in range(40):
-        counts.append(len(os.listdir(f"/proc/{pid}/fd")))
+        with contextlib.suppress(FileNotFoundError):
+            files = Counter(map(os.readlink, Path(f"/proc/{pid}/fd").iterdir()))
+            whole_pipes = sum(name.startswith("pipe:") and ends == 2 for name, ends in files.items())
+            counts.append(files.total() - 2 * min(whole_pipes, MOST_SPARE_PIPES))
         time.sleep(0.05)
     return min(counts)
 

@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from periodic_tools.periodic.tally import PartEnding
     from periodic_tools.periodic.task import Bench
 
-_DESCRIPTORS_PER_PART = 7  # its lock, side file and pending marker, two pipes, and its share of the heirs' lifelines
+_DESCRIPTORS_PER_PART = 7  # its lock, side file and pending marker, two pipes, and its share of spares and lifelines
 
 
 class PartSequence:
