@@ -14,7 +14,7 @@ from ways import HOLD, READY, SPRAWL, SUPERVISORS, TIMING, UNTIL_GO, each, job_i
 TIMEOUT = 2
 LOGGING = [ways.PERIODIC, ways.PERIODIC_PARALLEL, ways.PERIODIC_REPORT]
 CHATTY = f"{HOLD}; echo '<1>' >/dev/stderr; echo '<2>'; seq 100000; echo '<3>'; echo x >>ended"
-
+STUBBORN = f"trap 'echo x >>heard' TERM; {READY}; while :; do sleep 0.05; done"
 
 BUG = """
 import os, runpy, sys, time
@@ -41,6 +41,15 @@ def descriptors_in_flight(pid):
     """Those that wait in the process's sockets."""
     facts = [file.read_text() for file in Path(f"/proc/{pid}/fdinfo").iterdir()]
     return sum(int(count) for fact in facts for count in re.findall(r"scm_fds:\s*(\d+)", fact))
+
+
+def inherited_pipes(site):
+    """Apart from the heirs' standard streams. None if one of them has just left."""
+    try:
+        files = [file for pid in heirs(site) for file in Path(f"/proc/{pid}/fd").iterdir() if int(file.name) > 2]
+        return sum(os.readlink(file).startswith("pipe:") for file in files)
+    except (FileNotFoundError, ProcessLookupError):
+        return None
 
 
 def kill(call):
@@ -138,6 +147,52 @@ def test_a_batchs_timeout_still_ends_its_jobs(how, site):
     site.assert_nothing_runs()
 
 
+def test_a_batchs_timeout_still_ends_its_callback(site):
+    write_job(site, HOLD)
+    call = site.start(["pp_sched", f"--timeout={2 * TIMEOUT}", "--on-done=./job", "true", ":::", "a"])
+    site.wait_for("ready")
+    time.sleep(0.1)  # the note follows the start at once
+    kill(call)
+    eventually(lambda: not job_is_alive(site), "the callback is ended")
+
+
+def test_a_job_with_two_deadlines_gets_one_term(site):
+    write_job(site, STUBBORN)
+    call = site.start(["pp_sched", f"--job-timeout={TIMEOUT}", f"--timeout={TIMEOUT + 2}", "./job", ":::", "a"])
+    site.wait_for("ready")
+    await_timekeeper(site)
+    kill(call)
+    eventually(lambda: not job_is_alive(site), "the job is killed")
+    assert len(site.lines("heard")) == 1
+
+
+@each(*TIMING)
+def test_a_job_that_has_timed_out_gets_no_second_term(way, site):
+    write_job(site, STUBBORN)
+    call = way.start(site, timeout=TIMEOUT)
+    site.wait_for("heard")
+    time.sleep(0.1)  # the note follows at once
+    kill(call)
+    eventually(lambda: not job_is_alive(site), "the job is killed")
+    assert len(site.lines("heard")) == 1
+
+
+def test_heirs_that_someone_killed_are_replaced(site):
+    write_job(site, f"[ $1 = last ] || {{ until [ -e next ]; do sleep 0.02; done; exit; }}; {CHATTY}; sleep 300")
+    call = site.start(["pp_sched", "-j1", "--job-timeout=5", "./job", ":::", *"abcdefgh", "last"])
+    eventually(lambda: len(heirs(site)) == 2, "the pipes and the timeout have heirs")
+    for pid in heirs(site):
+        os.kill(pid, signal.SIGKILL)
+    eventually(lambda: not heirs(site), "they have died")
+    site.touch("next")
+    site.wait_for("ready")
+    await_timekeeper(site)
+    kill(call)
+    site.touch("go")
+    assert "<3>" in call.stderr.whole()
+    site.assert_nothing_runs()
+
+
 def test_time_for_which_the_job_was_held_back_does_not_count(site):
     write_job(site, f"{READY}; seq -f %099.0f 70000; sleep 0.3; echo x >>ended; sleep 300")
     call = ways.SCHED.start(site, timeout=TIMEOUT + 1, stalled=True)
@@ -215,7 +270,7 @@ def test_a_pipe_that_a_job_opened_to_others_goes_to_no_other_job(change, site):
 @each(ways.PERIODIC, ways.SCHED, ways.SCHED_CODE, ways.CronWay("pp_cron", "--grace=3"))
 def test_a_job_that_ignores_a_stop_is_still_killed_after_its_grace(way, site):
     """As under `timeout -k`, or any service manager that is less patient than we are."""
-    write_job(site, f"trap 'echo x >>heard' TERM; {READY}; while :; do sleep 0.05; done")
+    write_job(site, STUBBORN)
     call = way.start(site, lasting=True)
     site.wait_for("ready")
     call.signal(signal.SIGTERM)
@@ -289,6 +344,20 @@ def test_a_long_job_is_still_heard_after_many_short_ones(site):
     kill(call)
     site.touch("go")
     assert call.stderr.whole().split() == list(map(str, range(1, 20001)))
+
+
+def test_a_long_job_keeps_no_pipe_of_a_finished_one_open(site):
+    site.write("long", f"#!/bin/sh\n{HOLD}; echo heard\n")
+    site.write("short", f"#!/bin/sh\n{READY}; exec flock -s gate true\n")
+    site.start(["flock", "gate", "sh", "-c", "echo x >shut; until [ -e open ]; do sleep 0.02; done"])
+    site.wait_for("shut")
+    call = site.start(["pp_sched", "-j40", "env", ":::", *["./long", *["./short"] * 19] * 2])
+    site.wait_for("ready", 40)
+    site.touch("open")
+    eventually(lambda: inherited_pipes(site) == 4, "the heirs hold only the long jobs' pipes")
+    kill(call)
+    site.touch("go")
+    assert call.stderr.whole() == "heard\n" * 2
 
 
 def test_an_idle_daemon_keeps_one_heir_and_no_pipe(site):

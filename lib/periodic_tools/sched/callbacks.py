@@ -17,8 +17,10 @@ if TYPE_CHECKING:
     from periodic_tools.core.jobs.console import Console
     from periodic_tools.core.jobs.pipes import Pipes
     from periodic_tools.core.jobs.result import Result
+    from periodic_tools.core.jobs.runner import Run
     from periodic_tools.core.system.spawn import Environment
     from periodic_tools.core.system.supervisor import Supervisor
+    from periodic_tools.sched.clock import BatchClock
 
 
 class UserCallback:
@@ -33,11 +35,17 @@ class UserCallback:
         self._program = None if self._workers else locate(name, environment)
         self.runner = Runner(supervisor, pipes, 1, launcher=self._workers)
 
-    def call(self, arguments: list[bytes], variables: Environment, then: Callable[[int], object]) -> None:
-        """`then` gets the callback's status, or 0 if we stopped it."""
+    def call(
+        self,
+        arguments: list[bytes],
+        variables: Environment,
+        then: Callable[[int], object],
+        clock: BatchClock | None = None,
+    ) -> None:
+        """`then` gets the callback's status, or 0 if we stopped it. `clock` is that of a batch that it is part of."""
         argv = [os.fsencode(self._name), *arguments]
         spec = JobSpec(self._name, argv, self._environment, Rules(), variables=variables, program=self._program)
-        self.runner.submit(spec, _Call(self._console, self._raw, then))
+        self.runner.submit(spec, _Call(self._console, self._raw, then, clock))
 
     def close(self) -> None:
         if self._workers:
@@ -45,13 +53,18 @@ class UserCallback:
 
 
 class _Call(Owner):
-    def __init__(self, console: Console, raw: bool, then: Callable[[int], object]) -> None:
+    def __init__(self, console: Console, raw: bool, then: Callable[[int], object], clock: BatchClock | None) -> None:
         self._console = console
         self._raw = raw
         self._then = then
+        self._clock = clock
 
     def destinations(self) -> Sequence[Destination]:
         return () if self._raw else [Relay(self._console)]
+
+    def started(self, run: Run) -> None:
+        if self._clock:
+            self._clock.cover(run.child)
 
     def ended(self, result: Result) -> None:
         if result.attempts and not result.pid:

@@ -214,8 +214,9 @@ class Dispatcher:
             details = [b"%d" % (result.status or 0)]
             if result.outcome == EXPIRED:
                 details.append(b"%d" % result.pid)
+            variables = group.params[0] if group.params else {}
             for id in group.ids:
-                self._on_done.call([id, *details], group.params[0] if group.params else {}, self._called_back)
+                self._on_done.call([id, *details], variables, self._called_back, self.clock)
 
     def _called_back(self, status: int) -> None:
         self.runner.withheld -= 1

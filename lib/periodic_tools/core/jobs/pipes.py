@@ -9,7 +9,7 @@ A pipe is used once, since a job may leave a process behind that has it open for
 start an heir for each would cost as much as the job. So one heir holds a mailbox. We make a few
 spare pipes at a time, and post them there together with those that are still open. If they are
 too many for the mailbox, they get another heir, which inherits them. A second after any change
-we tidy up, so an idle command has only the pipes of its running jobs.
+we tidy up, so an idle command and its heirs have few pipes but those of the running jobs.
 
 The work matters more than this care. For a while after a shortage, new pipes have no heir.
 """
@@ -97,9 +97,11 @@ class Pipes:
             abandon()
 
     def _make_spares(self) -> None:
-        if not self._mailbox:
-            self._mailbox = Mailbox()
-            self._mailbox_heir = self._appoint_heir([self._mailbox.receiver])
+        if self._mailbox_heir and self._mailbox_heir.has_died():
+            self._mailbox_heir.dismiss()
+            self._mailbox_heir = None
+        self._mailbox = self._mailbox or Mailbox()
+        self._mailbox_heir = self._mailbox_heir or self._appoint_heir([self._mailbox.receiver])
         for _ in range(self._made_at_once):
             reader, writer = os.pipe()
             self._spare.append((reader, writer))
@@ -120,9 +122,9 @@ class Pipes:
     def _forget(self, reader: int) -> None:
         self._abandoners.pop(reader, None)
         self.strays.discard(reader)
+        self._tidy_soon()
         if reader in self._posted:
             self._posted.remove(reader)
-            self._tidy_soon()
             return
         for heir, readers in list(self._inherited.items()):
             readers.discard(reader)
@@ -137,6 +139,18 @@ class Pipes:
         self._close_spares()
         self._next_tidying = None
         self._unless_short(self._post)
+        self._unless_short(self._replace_spent_heirs)
+
+    def _replace_spent_heirs(self) -> None:
+        """An heir cannot close a pipe, and the kernel shrinks the new ones of a user who has about a thousand."""
+        spent = [heir for heir, readers in self._inherited.items() if len(readers) < len(heir.fds) / 2]
+        if not spent:
+            return
+        readers = {reader for heir in spent for reader in self._inherited[heir]}
+        self._inherited[self._appoint_heir(list(readers))] = readers
+        for heir in spent:
+            del self._inherited[heir]
+            heir.dismiss()
 
     def _unless_short(self, step: Callback) -> None:
         try:

@@ -8,6 +8,7 @@ So it costs little memory, and our death wakes it however that comes.
 from __future__ import annotations
 
 import os
+import select
 import sys
 
 from periodic_tools.core.shortcuts import signal
@@ -28,6 +29,7 @@ def run_module(name: str) -> list[str]:
 class Heir:
     def __init__(self, duty: Sequence[str], fds: Sequence[int] = (), output: int | None = None) -> None:
         """`duty` is the words of a shell command. It gets `fds` under their numbers, and `output` as its stdout."""
+        self.fds = fds
         with open(os.devnull, "wb") as null:
             listener, self._lifeline = os.pipe()
             streams = {0: listener, 1: null.fileno() if output is None else output, 2: null.fileno()}
@@ -44,6 +46,12 @@ class Heir:
                 raise
             finally:
                 os.close(listener)
+
+    def has_died(self) -> bool:
+        """Someone has killed it. A pipe's writer then polls as an error."""
+        lifeline = select.poll()
+        lifeline.register(self._lifeline, 0)
+        return bool(lifeline.poll(0))
 
     def dismiss(self) -> None:
         try:

@@ -32,13 +32,15 @@ _LINE = 256
 class Timekeeper:
     def __init__(self) -> None:
         self._heir: Heir | None = None
-        self._file = -1
+        self._file: int | None = None
         self._lines: dict[tuple[Tree, str], int] = {}
         self._free_lines: list[int] = []
 
     def note(self, tree: Tree, kind: str, left: float, grace: float = 0, is_held: bool = False) -> None:
-        if not (self._heir or self._appoint_heir()):
-            return
+        try:
+            self._ensure_heir()
+        except (Failure, OSError):  # the next note tries again
+            pass
         if (tree, kind) not in self._lines:
             self._lines[tree, kind] = self._free_lines.pop() if self._free_lines else len(self._lines)
         counted_from = 0 if is_held else time.monotonic()
@@ -55,22 +57,24 @@ class Timekeeper:
         """For when no job is left. A later note starts again."""
         if self._heir:
             self._heir.dismiss()
+        if self._file is not None:
             os.close(self._file)
         self._heir = None
+        self._file = None
         self._lines.clear()
         self._free_lines.clear()
 
-    def _appoint_heir(self) -> bool:
-        self._file = -1
-        try:
+    def _ensure_heir(self) -> None:
+        if self._heir and self._heir.has_died():
+            self._heir.dismiss()
+            self._heir = None
+        if self._file is None:
             self._file = memory_file("deadlines")
-            self._heir = Heir([*run_module(__name__), str(self._file)], [self._file])
-        except (Failure, OSError):
-            if self._file >= 0:
-                os.close(self._file)
-        return self._heir is not None
+        self._heir = self._heir or Heir([*run_module(__name__), str(self._file)], [self._file])
 
     def _write(self, number: int, text: str) -> None:
+        if self._file is None:
+            return
         try:
             os.pwrite(self._file, text.encode().ljust(_LINE - 1) + b"\n", number * _LINE)
         except OSError:  # under ulimit -f
@@ -80,12 +84,13 @@ class Timekeeper:
 class _Orphan:
     """The heir's side of one line."""
 
-    def __init__(self, line: str, loop: Loop, killer: Killer) -> None:
+    def __init__(self, line: str, trees: dict[str, Tree], loop: Loop, killer: Killer) -> None:
+        """The lines of one job share a tree, so that it gets only one TERM."""
         kind, tag, pid, parent, since, until, left, counted_from, grace = line.split()
         self.is_over = False
         self._killer = killer
         self._grace = float(grace)
-        self._tree = Tree(tag)
+        self._tree = trees.setdefault(tag, Tree(tag))
         self._tree.pid = int(pid)
         self._tree.parent = int(parent)
         self._tree.since = int(since)
@@ -122,8 +127,9 @@ class _Orphan:
 def _keep_time(file: int) -> None:
     loop = Loop()
     killer = Killer(loop)
+    trees: dict[str, Tree] = {}
     with open(file) as lines:
-        orphans = [_Orphan(line, loop, killer) for line in lines if line.strip() and line.endswith("\n")]
+        orphans = [_Orphan(line, trees, loop, killer) for line in lines if line.strip() and line.endswith("\n")]
     for orphan in orphans:
         while not orphan.is_over:
             loop.wait()
