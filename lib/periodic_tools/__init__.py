@@ -2,7 +2,8 @@
 
 Start-up is most of a small command's cost, and most of that is the import of our own modules.
 Python's search lists each folder and tries each kind of file, which takes a seventh of an
-import. Ours are all plain source files, so we say where they are.
+import. Ours are all plain source files, so we say where they are. A folder has an __init__.py
+only if that has something to say, since even an empty one costs half as much as a module.
 """
 
 import os
@@ -22,19 +23,36 @@ else:  # the same classes, without the 0.6 ms that importlib takes
     from _frozen_importlib_external import SourceFileLoader
 
 
+class _Loader(SourceFileLoader):
+    def get_data(self, path: str) -> bytes:
+        """Python's own way sets up a buffer, which a whole read does not need."""
+        with open(path, "rb", buffering=0) as file:
+            return file.readall()
+
+
 class _OwnModules:
     def find_spec(self, name: str, path: "Sequence[str] | None", target: object = None) -> ModuleSpec | None:
         """None leaves the search to Python."""
         if not (path and name.startswith("periodic_tools.")):
             return None
         stem = f"{path[0]}/{name.rpartition('.')[2]}"
-        for file in (f"{stem}.py", f"{stem}/__init__.py"):
-            if os.access(file, os.R_OK):
-                spec = ModuleSpec(name, SourceFileLoader(name, file), origin=file)
-                spec.has_location = True
-                spec.submodule_search_locations = None if file == f"{stem}.py" else [stem]
-                return spec
-        return None
+        if os.access(f"{stem}.py", os.R_OK):
+            return _file_spec(name, f"{stem}.py")
+        if os.access(f"{stem}/__init__.py", os.R_OK):
+            spec = _file_spec(name, f"{stem}/__init__.py")
+        elif os.path.isdir(stem):
+            spec = ModuleSpec(name, None)
+        else:
+            return None
+        spec.submodule_search_locations = [stem]
+        return spec
+
+
+def _file_spec(name: str, file: str) -> ModuleSpec:
+    spec = ModuleSpec(name, _Loader(name, file), origin=file)
+    spec.has_location = True
+    spec.cached = ""  # or Python works out that path twice: for the loader, and for a __cached__ that no one reads
+    return spec
 
 
 sys.meta_path.insert(0, _OwnModules())

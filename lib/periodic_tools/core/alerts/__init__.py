@@ -1,1 +1,0 @@
-"""Telling people and monitors: hooks, pings, mail and notifications. Each is a job for the runner."""

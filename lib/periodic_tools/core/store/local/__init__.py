@@ -1,1 +1,0 @@
-"""The file store: a name is a path on this machine."""

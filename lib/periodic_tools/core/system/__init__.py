@@ -1,1 +1,0 @@
-"""The loop, and starting, finding and ending processes."""
