@@ -378,6 +378,18 @@ marker() { echo "times/per${2:-day}.${T//\//_}_${1//\//_}"; }
 	same "$(ls times | wc -l)" 40
 }
 
+@test "replaced markers do not pile up, and under a low limit on descriptors none is held" {
+	for number in {100..199}; do script "d/$number.sh" 'ls -l /proc/$PPID/fd 2>/dev/null | grep -c "/per.*(deleted)" >>held; true'; done
+	periodic conf
+	for limit in 1024 1023; do
+		sed -i 's/^[0-9]*/20200101/' times/per*
+		rm held
+		quietly 0 bash -c "ulimit -n $limit; periodic conf"
+		same "$(sort -u times/per*)" "$(date +%Y%m%d),periodic_v1"
+		(($(sort -n held | tail -n 1) <= (limit == 1024 ? 48 : 0)))
+	done
+}
+
 @test "a config is the same through a link to it or to its folder" {
 	part real/d/a.sh
 	cp conf real/conf

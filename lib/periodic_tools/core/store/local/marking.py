@@ -19,6 +19,8 @@ from periodic_tools.core.store.local.markers import (
 )
 
 _KEY_LETTERS = "0123456789Twq+-:"
+_MOST_HELD = 16
+_AMPLE_DESCRIPTORS = 1024  # under a lower limit, jobs need them more
 
 
 def write_marker(path: str, key: str) -> None:
@@ -30,11 +32,39 @@ def write_marker(path: str, key: str) -> None:
         replacement.discard()
 
 
+class ReplacedMarkers:
+    """To free a file may wait for the disk, as on a `discard` mount, which is a tenth of a short part's time.
+
+    An open file is freed only when it is closed. So we hold markers open, and a thread closes several at a time.
+    """
+
+    def __init__(self) -> None:
+        self._held: list[int] = []
+
+    def hold(self, path: str) -> None:
+        if len(self._held) == _MOST_HELD:
+            self._free_on_thread()
+        if os.sysconf("SC_OPEN_MAX") >= _AMPLE_DESCRIPTORS:
+            self._held.append(os.open(path, os.O_PATH))
+
+    def free(self) -> None:
+        _close_all(self._held)
+
+    def _free_on_thread(self) -> None:
+        from periodic_tools.core.system.threads import start_thread
+
+        held = self._held
+        self._held = []
+        try:
+            start_thread(lambda: _close_all(held))
+        except Failure:
+            _close_all(held)
+
+
 class WrittenMark(PendingMark):
     """All is on the disk but the marker's new name. Until that comes, the new line of keys counts for nothing."""
 
-    def __init__(self, store: Store, name: str, key: str, path: str, replaced: list[int]) -> None:
-        """`commit` adds the old marker to `replaced`. Its blocks are freed when that is closed, which is slow."""
+    def __init__(self, store: Store, name: str, key: str, path: str, replaced: ReplacedMarkers) -> None:
         super().__init__(store, name, key)
         self._path = path
         self._replaced = replaced
@@ -53,7 +83,7 @@ class WrittenMark(PendingMark):
         try:
             if present_key(self._path) == self._earlier_key and _version(self._keys_file) == self._keys_version:
                 if self._earlier_key:
-                    self._replaced.append(os.open(self._path, os.O_PATH))
+                    self._replaced.hold(self._path)
                 self._replacement.commit()
                 if present_key(self._path) == self._key:
                     return
@@ -132,6 +162,11 @@ def _version(path: str) -> tuple[int, int, int] | None:
 def _may_append(path: str) -> bool:
     """A user who shares the folder can replace the file that another made, but perhaps not add to it."""
     return os.access(path, os.W_OK) or not os.path.exists(path)
+
+
+def _close_all(fds: list[int]) -> None:
+    while fds:
+        os.close(fds.pop())
 
 
 def _line(keys: list[str]) -> bytes:

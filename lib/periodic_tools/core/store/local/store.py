@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from periodic_tools.core.store.base import Lock
     from periodic_tools.core.store.holders import Holder
     from periodic_tools.core.store.journal import Journal
+    from periodic_tools.core.store.local.marking import ReplacedMarkers
     from periodic_tools.core.store.local.progress import LocalProgress
     from periodic_tools.core.store.part_names import PartNames, PartsConfig
     from periodic_tools.core.store.progress import Claim, Progress
@@ -21,10 +22,11 @@ class FileStore(Store):
         self._prefix = os.path.join(folder, "")
         self._named_by_user: set[str] = set()
         self._made_progress = progress
-        self._replaced_markers: list[int] = []
+        self._replaced_markers: ReplacedMarkers | None = None
 
     def close(self) -> None:
-        self._free_replaced_markers()
+        if self._replaced_markers:
+            self._replaced_markers.free()
 
     def lock(
         self, name: str, shared: bool = False, slots: int = 0, wait: float = 0, public: bool = False
@@ -50,14 +52,13 @@ class FileStore(Store):
         write_marker(self._path(name), key)
 
     def prepare_mark(self, name: str, key: str) -> PendingMark:
-        from periodic_tools.core.store.local.marking import WrittenMark
+        from periodic_tools.core.store.local.marking import ReplacedMarkers, WrittenMark
 
+        self._replaced_markers = self._replaced_markers or ReplacedMarkers()
         try:
             return WrittenMark(self, name, key, self._path(name), self._replaced_markers)
         except Failure:  # the commit will try again, and report it
             return PendingMark(self, name, key)
-        finally:
-            self._free_replaced_markers()  # now that a job runs, and we have time
 
     def forget(self, name: str, key: str) -> None:
         from periodic_tools.core.store.local.marking import forget_key
@@ -127,10 +128,6 @@ class FileStore(Store):
 
     def _path(self, name: str) -> str:
         return name if name.startswith("/") else self._prefix + name
-
-    def _free_replaced_markers(self) -> None:
-        while self._replaced_markers:
-            os.close(self._replaced_markers.pop())
 
     def _progress(self) -> "LocalProgress":
         if self._made_progress is None:
