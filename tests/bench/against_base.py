@@ -41,11 +41,24 @@ def prepare(action):
 
 
 def take_turns(work, measure, rounds):
+    show(work, [one_round(number, measure) for number in range(rounds)])
+
+
+def one_round(number, measure):
+    taken = {side: on_side(side, measure) for side in sorted(SIDES, reverse=number % 2)}
+    return taken["new"], taken["old"]
+
+
+def due_parts(lives=6, rounds=5):
+    """Files are made faster in some folders than in others, by a tenth of a part's time. So we use several."""
     pairs = []
-    for number in range(rounds):
-        taken = {side: on_side(side, measure) for side in sorted(SIDES, reverse=number % 2)}
-        pairs.append((taken["new"], taken["old"]))
-    show(work, pairs)
+    for life in range(lives):
+        name = f"due{life}"
+        command, _ = one_round(life, partial(bench_periodic.config, name, 1000))
+        one_round(life, partial(elapsed, command))
+        measure = partial(elapsed, command, partial(bench_periodic.make_due, name))
+        pairs += [one_round(number, measure) for number in range(rounds)]
+    show("periodic, 1,000 parts, all due", pairs)
 
 
 def take_bursts(work, command, replicas, jobs, summary, lives=6):
@@ -113,7 +126,7 @@ def periodic():
         command = prepare(partial(bench_periodic.config, f"idle{count}", count))
         prepare(partial(elapsed, command))
         timed(f"periodic, {count:,} parts, none due", command, 150)
-    timed("periodic, 1,000 parts, all due", command, 11, partial(bench_periodic.make_due, "idle1000"))
+    due_parts()
     prepare(fill_histories)
     timed("periodic --status, 1,000 full histories", [*command, "--status"], 40)
     stage = prepare(partial(bench_periodic.config, "stage", 8, "sleep 1"))

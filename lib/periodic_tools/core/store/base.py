@@ -16,7 +16,7 @@ No command asks which store it has. tests/contract/test_store.py holds all store
 """
 
 import time
-from abc import ABC, abstractmethod
+from abc import abstractmethod  # mypy enforces it; the class ABC would slow every start
 
 from periodic_tools.core.errors import Failure
 
@@ -37,7 +37,7 @@ class UnfitStore(Failure):
     """It can be reached, but could not keep our promises. A later try would not help."""
 
 
-class Lock(ABC):
+class Lock:
     # A job inherits these, so that the lock outlives a kill -9 of its holder while the job runs.
     fds: "Sequence[int]" = ()
 
@@ -55,7 +55,7 @@ def wait_for_slot(take: "Callable[[int], bool]", slots: int, deadline: float) ->
     return True
 
 
-class Store(ABC):
+class Store:
     may_block = False  # a call may wait for a server or another writer, so a loop must make it on a thread
     shared = False  # other hosts work from it too
 
@@ -64,10 +64,10 @@ class Store(ABC):
         """Why our locks can no longer be trusted."""
         return None
 
-    def on_loss(self, callback: "Callable[[], object]") -> None:  # noqa: B027
+    def on_loss(self, callback: "Callable[[], object]") -> None:
         """Have another thread call back when `lost` is set. Not every store can be lost."""
 
-    def close(self) -> None:  # noqa: B027
+    def close(self) -> None:
         """Let go of everything. It may be called while another thread's call is blocked."""
 
     # Locks
@@ -119,7 +119,7 @@ class Store(ABC):
     @abstractmethod
     def forget(self, name: str, key: str) -> None: ...
 
-    def check_markable(self, name: str) -> None:  # noqa: B027
+    def check_markable(self, name: str) -> None:
         """Refuse a name that a user gave, if its marker could not be written or would replace something else."""
 
     def marker_lock(self, name: str) -> str:
