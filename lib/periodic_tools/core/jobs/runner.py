@@ -116,14 +116,14 @@ class Runner:
     def __init__(
         self,
         supervisor: Supervisor,
-        pipes: Pipes,
+        pipes: Pipes | None,
         slots: int = UNLIMITED,
         *,
         launcher: Launcher | None = None,
         on_hold: Callable[[bool], object] = ignore,
         gap: float = 0,
     ) -> None:
-        """`on_hold` is as in Capture. `gap` is the least time between two starts."""
+        """No output is read without `pipes`. `on_hold` is as in Capture. `gap` is the least time between starts."""
         self.supervisor = supervisor
         self.loop = supervisor.loop
         self.pipes = pipes
@@ -216,7 +216,8 @@ class Runner:
             self._short_since = now
         if now - self._short_since > SHORTAGE_PATIENCE:
             return False
-        self.pipes.relieve_shortage()
+        if self.pipes:
+            self.pipes.relieve_shortage()
         self._rest(_SHORTAGE_PAUSE)
         return True
 
@@ -341,7 +342,8 @@ class Run:
     def _launch(self) -> Failure | None:
         runner = self._runner
         spec = self.spec
-        capture = Capture(runner.pipes, self._destinations, self._hold_clock) if self._destinations else None
+        pipes = runner.pipes
+        capture = Capture(pipes, self._destinations, self._hold_clock) if pipes and self._destinations else None
         try:
             inherited = self.owner.before_start(self)
             account = spec.placement.account if spec.placement else None

@@ -31,7 +31,6 @@ from __future__ import annotations
 import os
 
 from periodic_tools.core.errors import TIMED_OUT, Failure, printable, write_all
-from periodic_tools.core.jobs.pipes import Pipes
 from periodic_tools.core.jobs.result import ABORTED, EXPIRED, FAILED, OK, UNDISPATCHED, UNFINISHED, Result
 from periodic_tools.core.jobs.runner import Owner, Runner
 from periodic_tools.core.jobs.spec import JobSpec, Rules
@@ -127,7 +126,7 @@ class Engine:
         self._forks = Forks(supervisor, self._order_start)
         raise_descriptor_limit()
         most_slots = affordable_slots(_number(slots, "SCHED_MAX_JOBS"), 4)
-        self._runner = Runner(supervisor, Pipes(supervisor), most_slots, launcher=self._forks)
+        self._runner = Runner(supervisor, None, most_slots, launcher=self._forks)
         total_seconds = _number(timeout, "SCHED_TIMEOUT_S")
         self._clock = BatchClock(supervisor, _number(idle, "SCHED_IDLE_TIMEOUT_S"), total_seconds, self._timed_out)
         self._job_timeout = _number(per_job, "SCHED_JOB_TIMEOUT_S") if per_job else 0
