@@ -10,7 +10,7 @@ trap 'rm -rf "$logs"' EXIT
 
 # suite NAME COMMAND...
 suite() {
-	env --default-signal=INT,QUIT "${@:2}" >"$logs/$1" 2>&1 </dev/null || echo "$1" >>"$logs/failed"
+	env --default-signal=HUP,INT,QUIT "${@:2}" >"$logs/$1" 2>&1 </dev/null || echo "$1" >>"$logs/failed"
 	echo "$1 ended after $SECONDS s"
 }
 
