@@ -2,12 +2,15 @@
 
 import fcntl
 import os
+import shutil
 import socket
 from pathlib import Path
+from unittest import mock
 
 import pytest
 from sites import STRANGER, needs_root
 
+from periodic_tools.core import places
 from periodic_tools.core.errors import Failure
 from periodic_tools.core.files import Replacement, append_record, make_folder, open_file, remove_file, replace_file
 
@@ -16,7 +19,8 @@ from periodic_tools.core.files import Replacement, append_record, make_folder, o
 def _in_empty_folder_without_leaks(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     before = os.listdir("/proc/self/fd")
-    yield
+    with mock.patch.dict(places._kept_folders):
+        yield
     assert len(os.listdir("/proc/self/fd")) <= len(before)
 
 
@@ -129,11 +133,12 @@ def test_another_users_temporary_file_is_left_alone(locked):
 
 @needs_root
 @pytest.mark.parametrize("is_theirs_from_the_start", [True, False])
-def test_a_way_that_was_followed_before_is_not_trusted_once_it_is_a_link(is_theirs_from_the_start, tmp_path):
+def test_a_kept_folders_path_is_not_trusted_once_it_is_a_link(is_theirs_from_the_start, tmp_path):
     os.makedirs("app/logs")
     os.mkdir("private")
     if is_theirs_from_the_start:
         give_away("app")
+    places.keep_open(f"{tmp_path}/app/logs")
     append_record(f"{tmp_path}/app/logs/file", b"x")
     os.rename("app/logs", "app/old")
     os.symlink(tmp_path / "private", "app/logs")
@@ -147,10 +152,21 @@ def test_a_way_that_was_followed_before_is_not_trusted_once_it_is_a_link(is_thei
 def test_a_link_in_place_of_our_removed_folder_in_a_sticky_one_is_refused(tmp_path):
     os.mkdir("sticky")
     os.chmod("sticky", 0o1777)
-    os.mkdir("sticky/logs")
-    append_record(f"{tmp_path}/sticky/logs/file", b"x")
-    os.rename("sticky/logs", "private")  # as when a new folder gets the number of a removed one
+    places.keep_open(f"{tmp_path}/sticky/logs")
+    make_folder(f"{tmp_path}/sticky/logs")
+    os.rmdir("sticky/logs")
+    os.mkdir("private")  # it could get the removed one's number, if that were not open
     os.symlink(tmp_path / "private", "sticky/logs")
     give_away("sticky/logs")
     with pytest.raises(Failure, match="not theirs"):
         append_record(f"{tmp_path}/sticky/logs/file", b"x")
+
+
+@pytest.mark.parametrize("clear", [shutil.rmtree, lambda folder: os.rename(folder, "moved")])
+def test_a_kept_folder_that_has_gone_is_made_again(clear, tmp_path):
+    places.keep_open(f"{tmp_path}/state")
+    replace_file(f"{tmp_path}/state/file", b"old")
+    clear("state")
+    for name in ("first", "second"):
+        replace_file(f"{tmp_path}/state/{name}", b"new")
+    assert sorted(os.listdir("state")) == ["first", "second"]

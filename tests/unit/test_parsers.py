@@ -12,6 +12,7 @@ from periodic_tools.core.calendar.duration import format_duration, parse_duratio
 from periodic_tools.core.calendar.period import parse_frequency
 from periodic_tools.core.calendar.schedule import parse_schedule
 from periodic_tools.core.errors import Failure
+from periodic_tools.core.store.local.markers import keys_ending_in
 from periodic_tools.cron.crontab import read_crontab
 from periodic_tools.cron.jobfile import JobFile, Reading
 from periodic_tools.cron.yamljobs import read_yaml
@@ -125,3 +126,10 @@ def test_a_printed_duration_reads_back(seconds):
 @given(mixture("2027", "03", "14", "9" * 20, *"-/.:T +@", "pm", "March", "UTC", "tomorrow ", " years", " ago"))
 def test_date(text):
     assert (outcome(parse_date, text, NOW) or 0) >= 0
+
+
+@given(mixture("1", "21", "2", "\t", "\n", "\t1\n", "\n1\n"))
+def test_a_markers_keys_are_the_last_whole_line_that_ends_in_its_key(text):
+    lines = [line.split("\t") for line in text.split("\n")[:-1]]
+    *_, expected = [keys for keys in [["1"], *lines] if keys[-1] == "1"]
+    assert keys_ending_in("1", text.encode()) == expected

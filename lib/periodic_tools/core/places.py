@@ -8,9 +8,8 @@ A symbolic link is followed if it is root's or ours. Another user's is followed 
 something that exists and is that user's own, as /home/deploy/current is. A hard link has no
 owner, so a file with several names is not written in a folder that others can write.
 
-Most ways need no such care. If no other user can swap any folder from the root down, the kernel
-may follow the path. We check that once. Later we check that it leads to the same folder, and that
-each of our folders in one like /tmp is still ours.
+A folder that each job writes in is reached with that care once, and then kept open. We use it for
+as long as its path leads to it. Since it is open, no other folder can get its inode's number.
 
 Opening any whole path and then asking /proc where that led would be no shortcut. A link into
 another mount namespace can make any folder show the expected name.
@@ -23,7 +22,8 @@ import stat
 _FOLDER = os.O_PATH | os.O_DIRECTORY
 _MOST_LINKS = 40
 OTHERS_WRITE = stat.S_IWGRP | stat.S_IWOTH
-_safe_ways: "dict[str, _SafeWay]" = {}
+_AMPLE_DESCRIPTORS = 1024
+_kept_folders: "dict[str, _KeptFolder | None]" = {}
 
 
 class Place:
@@ -117,13 +117,16 @@ class Place:
 
     def _walk(self, path: str, folder_mode: int | None = None) -> None:
         way, _, last = path.rpartition("/")
-        is_absolute = path.startswith("/")
-        if is_absolute and (reached := _open_safe_way(way)):
+        kept = _kept_folders.get(way)
+        if kept and (status := kept.status_at(way)):
             self.close()
-            self.folder, self._folder_status = reached
+            self.folder = os.dup(kept.fd)
+            self._folder_status = status
         else:
             names = [name for name in way.split("/") if name]
-            self._walk_folders(["/", *names] if is_absolute else names, folder_mode)
+            self._walk_folders(["/", *names] if path.startswith("/") else names, folder_mode)
+            if way in _kept_folders:
+                _kept_folders[way] = _KeptFolder(os.open(".", _FOLDER, dir_fd=self.folder))
         self.name = last or "."
 
     def _walk_folders(self, folders: list[str], folder_mode: int | None) -> None:
@@ -225,49 +228,34 @@ class Place:
             raise PermissionError(errno.EACCES, "it is a hard link, in a folder that other users can write")
 
 
-class _SafeWay:
-    """An absolute path of folders in which no other user can swap a name."""
+class _KeptFolder:
+    """It is closed when the last thread lets go of it."""
 
-    def __init__(self, end: os.stat_result, exposed: list[str]) -> None:
-        self.end = end
-        self.exposed = exposed  # its folders in one like /tmp: once they are removed, anyone may take the name
+    def __init__(self, fd: int) -> None:
+        self.fd = fd
+        self._status = os.fstat(fd)
 
+    def __del__(self) -> None:
+        os.close(self.fd)
 
-def _open_safe_way(path: str) -> tuple[int, os.stat_result] | None:
-    """The folder at this absolute path, and its status. None if it must be reached one name at a time."""
-    try:
-        way = _safe_ways.pop(path, None) or _check_way(path)
-        if way is None or not all(map(_is_trusted_folder, map(os.lstat, way.exposed))):
+    def status_at(self, path: str) -> os.stat_result | None:
+        """None unless the path still leads to this folder."""
+        try:
+            status = os.stat(path)
+        except OSError:
             return None
-        fd = os.open(f"{path}/", _FOLDER)
-    except OSError:
-        return None
-    status = os.fstat(fd)
-    if not os.path.samestat(status, way.end):
-        os.close(fd)
-        return None
-    _safe_ways[path] = way
-    return fd, status
+        return status if os.path.samestat(status, self._status) else None
 
 
-def _check_way(path: str) -> _SafeWay | None:
-    """From the root down, so that what has been checked cannot change under the next check."""
-    exposed = []
-    reached = ""
-    status = os.lstat("/")
-    for name in filter(None, path.split("/")):
-        reached += f"/{name}"
-        others_write = status.st_mode & OTHERS_WRITE
-        if not _is_trusted_folder(status) or (others_write and not status.st_mode & stat.S_ISVTX):
-            return None
-        if others_write:
-            exposed.append(reached)
-        status = os.lstat(reached)
-    return _SafeWay(status, exposed) if _is_trusted_folder(status) else None
+def keep_open(folder: str) -> None:
+    """For a folder that each job writes in. Once we have reached it, its disk stays busy until we exit."""
+    if folder.startswith("/") and has_ample_descriptors():
+        _kept_folders.setdefault(folder, None)
 
 
-def _is_trusted_folder(status: os.stat_result) -> bool:
-    return stat.S_ISDIR(status.st_mode) and _is_trusted(status.st_uid)
+def has_ample_descriptors() -> bool:
+    """Whether we may hold some only to save time. Under a lower limit, jobs need them more."""
+    return os.sysconf("SC_OPEN_MAX") >= _AMPLE_DESCRIPTORS
 
 
 def _is_trusted(user: int) -> bool:

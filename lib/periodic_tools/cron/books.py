@@ -17,6 +17,7 @@ from periodic_tools.core.errors import Failure
 from periodic_tools.core.files import make_folder
 from periodic_tools.core.history.entries import LARGEST_NOTE, RUNNING, shorten_history
 from periodic_tools.core.names import HOST, digest
+from periodic_tools.core.places import keep_open
 from periodic_tools.core.store import check_url, open_store
 from periodic_tools.core.store.memory import MemoryStore
 from periodic_tools.core.system.loop import ignore
@@ -38,6 +39,7 @@ _SMALLEST_NOTE = 400
 _MOST_UNWRITTEN = 1000
 _ENTRIES_AT_ONCE = 100
 _MOST_TWINS = 100
+_LOCKS = "locks"
 
 
 class Books:
@@ -72,7 +74,7 @@ class Books:
         for number in range(1, _MOST_TWINS):
             self._twin = number
             try:
-                self._place = self.own_store.lock(f"locks/{self._operands_id}-{number}")
+                self._place = self.own_store.lock(f"{_LOCKS}/{self._operands_id}-{number}")
             except Failure:  # the runs will say so
                 return True
             if self._place or (self.lasting and not self.archive.shared):
@@ -102,7 +104,7 @@ class Books:
             return []
         if self.desk_of(job).shared:
             return [f"pp_cron:{name}" for name in dict.fromkeys([job.name, job.identity])]
-        return ["locks/" + digest(f"{self.absolute(job.path)}\0{job.identity}\0{self._twin}")]
+        return [f"{_LOCKS}/" + digest(f"{self.absolute(job.path)}\0{job.identity}\0{self._twin}")]
 
     @property
     def catalog_id(self) -> str:
@@ -227,9 +229,13 @@ def _open_state(folder: str) -> Store:
     make_folder(folder)
     if not os.access(folder, os.W_OK):
         raise Failure(f"cannot write in {folder}: the folder is read-only")
+    for each in (folder.rstrip("/"), os.path.join(folder, _LOCKS), os.path.join(folder, catalog.HISTORY)):
+        keep_open(each)
     return open_store(None, folder)
 
 
 def _open_memory() -> Store:
     folder = runtime_folder()
+    if folder:
+        keep_open(f"{folder}/.jobs/{_LOCKS}")
     return MemoryStore(f"{folder}/.jobs" if folder else "", (catalog.OUTPUT, catalog.FAILURE))

@@ -54,6 +54,7 @@ class Plan:
         self.redone = self._from_each(select(self.parts, settings.force_from, "--from"))
         self._only = set(select(self.parts + self.inventory.disabled, settings.only, "--only"))
         self._periods: dict[Folder, RecentPeriods] = {}
+        self._history_names: dict[Part, str] = {}
         for part in select(self.parts, settings.force, "--force") + self.redone:
             part.forced = True
         self._warn_of_unknown_parts()
@@ -86,12 +87,12 @@ class Plan:
         return self._periods[folder]
 
     def histories(self, parts: list[Part]) -> list[bytes]:
-        return self.store.notes(list(map(self.names.history, parts)))
+        return self.store.notes(list(map(self._history_name, parts)))
 
     def add_to_history(self, part: Part, entry: Entry) -> None:
         from periodic_tools.core.history.entries import add_entry
 
-        add_entry(self.store, self.names.history(part), entry, public=True)
+        add_entry(self.store, self._history_name(part), entry, public=True)
 
     def lacks_previous(self, part: Part) -> bool:
         """Whether its markers show that the whole of the previous period went by without it."""
@@ -118,6 +119,11 @@ class Plan:
         for part in self.redone:
             if not part.skip:
                 self.make_due(part)
+
+    def _history_name(self, part: Part) -> str:
+        if part not in self._history_names:
+            self._history_names[part] = self.names.history(part)
+        return self._history_names[part]
 
     def _read_markers(self, parts: list[Part], record: bool) -> None:
         self.names.name_parts(parts, record)

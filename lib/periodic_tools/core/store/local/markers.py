@@ -69,8 +69,10 @@ def read_keys_file(path: str) -> bytes:
 
 
 def keys_ending_in(key: str, text: bytes) -> list[str]:
-    for line in reversed(os.fsdecode(text).split("\n")[:-1]):
-        keys = line.split("\t")
-        if keys[-1] == key:
-            return keys
-    return [key]
+    """The last whole line that ends in the key. The search is from the end, since the text may be long."""
+    lines = "\n" + os.fsdecode(text)
+    last_tab = lines.rfind(f"\t{key}\n")
+    if last_tab <= lines.rfind(f"\n{key}\n"):
+        return [key]
+    start = lines.rfind("\n", 0, last_tab) + 1
+    return [*lines[start:last_tab].split("\t"), key]

@@ -5,6 +5,7 @@ from codecs import BOM_UTF8
 
 from periodic_tools.core.errors import Failure, attempt
 from periodic_tools.core.files import Replacement, append_record, make_folder, real_path, remove_file, replace_file
+from periodic_tools.core.places import has_ample_descriptors
 from periodic_tools.core.store.base import KEPT_KEYS, PendingMark, Store
 from periodic_tools.core.store.local.markers import (
     LARGEST_KEYS_FILE,
@@ -20,7 +21,6 @@ from periodic_tools.core.store.local.markers import (
 
 _KEY_LETTERS = "0123456789Twq+-:"
 _MOST_HELD = 16
-_AMPLE_DESCRIPTORS = 1024  # under a lower limit, jobs need them more
 
 
 def write_marker(path: str, key: str) -> None:
@@ -44,7 +44,7 @@ class ReplacedMarkers:
     def hold(self, path: str) -> None:
         if len(self._held) == _MOST_HELD:
             self._free_on_thread()
-        if os.sysconf("SC_OPEN_MAX") >= _AMPLE_DESCRIPTORS:
+        if has_ample_descriptors():
             self._held.append(os.open(path, os.O_PATH))
 
     def free(self) -> None:

@@ -16,6 +16,7 @@ import os
 from periodic_tools.core.errors import Failure, attempt
 from periodic_tools.core.files import append_record, make_folder, open_file, rename_file
 from periodic_tools.core.names import digest
+from periodic_tools.core.places import keep_open
 from periodic_tools.core.store.local.locks import make_private, open_lock
 from periodic_tools.core.store.part_names import ROOT_LOCKFILE, PartNames
 
@@ -33,6 +34,8 @@ class PathNames(PartNames):
         self._real_folders: dict[str, str] = {}
 
     def prepare(self) -> None:
+        for folder in (self._config.timedir, f"{self._home}/locks", f"{self._home}/history"):
+            keep_open(folder)
         _make_lock_folder(f"{self._home}/locks")
         make_folder(f"{self._home}/history")
         lockfile = self._config.lockfile
