@@ -49,7 +49,7 @@ def one_round(number, measure):
     return taken["new"], taken["old"]
 
 
-def due_parts(lives=6, rounds=5):
+def due_parts(lives=12, rounds=5):
     """Files are made faster in some folders than in others, by a tenth of a part's time. So we use several."""
     pairs = []
     for life in range(lives):
