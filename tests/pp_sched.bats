@@ -120,6 +120,18 @@ ids() { printf '%s\n' "$@" >ids; }
 	eventually no_survivors
 }
 
+@test "what a daemon prints after we exit goes to stdout's file, or to stderr's if stdout is a pipe" {
+	script talker '(until [ -e go ]; do sleep 0.02; done; echo late) & echo now'
+	pp_sched ./talker ::: a 2>piped.err 3>&- | cat >piped.out
+	pp_sched ./talker ::: a >file.out 2>file.err 3>&-
+	pp_sched --tag ./talker ::: a >/dev/null 2>null.err 3>&-
+	touch go
+	eventually no_survivors
+	same "$(cat piped.out):$(cat piped.err)" now:late
+	same "$(cat file.out):$(cat file.err)" $'now\nlate:'
+	same "$(cat null.err)" ''
+}
+
 @test "a stalled reader and a slow callback delay no timeout" {
 	mkfifo stalled
 	exec 8<>stalled

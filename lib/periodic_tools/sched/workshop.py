@@ -33,7 +33,7 @@ class BatchWorkshop(Workshop):
     def __init__(self, environment: Environment, raw: bool) -> None:
         super().__init__(Loop())
         self.environment = environment  # for jobs and callbacks
-        self.pipes = Pipes(self.supervisor, {stream: stream for stream in (STDOUT, STDERR) if _has_no_reader(stream)})
+        self.pipes = Pipes(self.supervisor, _stray_output())
         self.status = 0
         self.stopped = False
         self._raw = raw
@@ -116,6 +116,13 @@ class BatchWorkshop(Workshop):
         self.fail(failure)
 
 
-def _has_no_reader(fd: int) -> bool:
+def _stray_output() -> dict[int, int]:
     """A job's daemon may go on writing to a file or a terminal. A pipe's reader would have to wait for it."""
+    mode = os.fstat(STDOUT).st_mode
+    is_piped = stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode)
+    targets = {STDOUT: STDERR if is_piped else STDOUT, STDERR: STDERR}
+    return {stream: target for stream, target in targets.items() if _has_no_reader(target)}
+
+
+def _has_no_reader(fd: int) -> bool:
     return stat.S_ISREG(os.fstat(fd).st_mode) or os.isatty(fd)
