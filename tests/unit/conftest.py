@@ -1,5 +1,6 @@
 import os
 import time
+import zoneinfo
 
 import pytest
 from hypothesis import settings
@@ -16,5 +17,7 @@ def set_zone():
         time.tzset()
 
     with pytest.MonkeyPatch.context() as patch:
+        # A Python may bring its own zone files, of another age than the C library's. Both must read the same.
+        patch.setenv("TZDIR", next(filter(os.path.isdir, zoneinfo.TZPATH)))
         yield set_to
     time.tzset()
