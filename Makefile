@@ -2,7 +2,7 @@ PYTHON ?= python3
 BASE ?= HEAD
 BIN := $(CURDIR)/.venv/bin
 TOOLS := $(CURDIR)/.tools
-CONDA := $(TOOLS)/python3.14
+CONDA := $(TOOLS)/python3.15
 CONDA_PYTHON := $(if $(shell command -v micromamba),$(CONDA)/bin/python)
 SCRIPTS := $(wildcard bin/* shell/*.sh)
 SHELL_CODE := $(wildcard shell/*.sh shell/completions/bash/periodic lib/periodic_tools/*/*.bash docs/demo/parts.d/* \
@@ -67,7 +67,7 @@ $(TOOLS)/unpacked: tests/tools/unpack.sh
 # conda-forge builds Python for old C libraries, so it lacks several calls that Debian's has.
 $(CONDA)/bin/python:
 	MAMBA_ROOT_PREFIX=$(TOOLS)/mamba MAMBA_REGISTER_ENVS=false \
-		micromamba create -qy -p $(CONDA) --override-channels -c conda-forge python=3.14 pip
+		micromamba create -qy -p $(CONDA) --override-channels -c conda-forge python=3.15 pip
 
 $(CONDA)/tested: .venv/tested | $(CONDA)/bin/python
 	$(CONDA)/bin/python -m pip -q install --root-user-action=ignore -e '.[notify,postgres]' aiosmtpd hypothesis pytest pytest-xdist

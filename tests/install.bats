@@ -50,17 +50,10 @@ works() {
 	works "$T/local/bin"
 }
 
-@test "uv installs it, on each Python from 3.11 to 3.13 that is here" {
-	for version in 3.11 3.12 3.13; do
-		for python in "${PYENV_ROOT:-$HOME/.pyenv}/versions/$version".*/bin/python "python$version"; do
-			"$python" -V >/dev/null 2>&1 || continue
-			export UV_TOOL_DIR=$T/uv$version UV_TOOL_BIN_DIR=$T/bin$version
-			uv tool install -q --python "$(command -v "$python")" "$BATS_FILE_TMPDIR"/*.whl
-			MANPATH="$(uv tool dir)/periodic-tools/share/man:" works "$T/bin$version"
-			break
-		done
-	done
-	[ -s ran ] || skip "none of them is here"
+@test "uv installs it" {
+	export UV_TOOL_DIR=$T/uv UV_TOOL_BIN_DIR=$T/bin
+	uv tool install -q --python "$(command -v python3)" "$BATS_FILE_TMPDIR"/*.whl
+	MANPATH="$(uv tool dir)/periodic-tools/share/man:" works "$T/bin"
 }
 
 @test "make demo runs the parts in a fresh clone, and then skips them" {

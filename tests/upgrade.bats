@@ -7,8 +7,12 @@ FIRST_RELEASE=7059480
 
 setup_file() {
 	git -C "$PROJECT" cat-file -e $FIRST_RELEASE 2>/dev/null || skip "needs the project's git history"
-	git -C "$PROJECT" archive $FIRST_RELEASE bin lib shell | tar -xC "$BATS_FILE_TMPDIR"
-	script "$BATS_FILE_TMPDIR/path/old" "PYTHONPATH=$BATS_FILE_TMPDIR/lib exec python3 $BATS_FILE_TMPDIR/bin/\"\$@\""
+	local python
+	python=$("$PROJECT/tests/tools/full_python.sh") || skip "needs a Python on which the first release runs"
+	git -C "$PROJECT" archive --prefix=source/ $FIRST_RELEASE | tar -xC "$BATS_FILE_TMPDIR"
+	"$python" -m venv --without-pip "$BATS_FILE_TMPDIR/venv"
+	pip -q --python "$BATS_FILE_TMPDIR/venv/bin/python" install "$BATS_FILE_TMPDIR/source[postgres]"
+	script "$BATS_FILE_TMPDIR/path/old" "exec $BATS_FILE_TMPDIR/venv/bin/\"\$@\""
 	export PATH=$BATS_FILE_TMPDIR/path:$PATH
 	[[ $(old pp_lock --version) != "$(pp_lock --version)" ]]
 	create_cluster

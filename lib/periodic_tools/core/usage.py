@@ -35,7 +35,7 @@ def parse(
     import warnings
 
     with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # docopt 0.6.2 warns when it is compiled on Python 3.12+
+        warnings.simplefilter("ignore")  # docopt 0.6.2 warns when it is compiled
         import docopt
 
     head = argv[:_PARSED_WORDS] if options_first else argv
