@@ -2,6 +2,7 @@
 
 import ast
 import graphlib
+import os
 import subprocess
 import sys
 from collections import defaultdict
@@ -67,7 +68,10 @@ def test_a_wrapper_without_options_loads_no_python_module_but_ours(call, tmp_pat
     command, *words = call.split()
     added = loaded(LIB.parent / "bin" / command, *words) - loaded("-c", "import os")
     assert "periodic_tools.core.cli" in added
-    assert {name for name in added if not name.startswith("periodic_tools")} <= {"errno", "fcntl", "gc"}
+    c_modules = {"errno", "fcntl", "gc"}
+    if not hasattr(os, "memfd_create"):
+        c_modules.add("_ctypes")
+    assert {name for name in added if not name.startswith("periodic_tools")} <= c_modules
 
 
 def test_no_two_classes_share_a_name():

@@ -10,9 +10,9 @@ import os
 
 from periodic_tools.core.shortcuts import signal
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Sequence
+lazy from collections.abc import Sequence
+
+lazy from periodic_tools.core.system import libc
 
 # New system calls have one number on every common architecture.
 _PIDFD_SEND_SIGNAL = 424
@@ -20,12 +20,14 @@ _PIDFD_OPEN = 434
 _MFD_CLOEXEC = 1
 _IGNORED_BY_PYTHON = (signal.SIGPIPE, signal.SIGXFSZ)
 
+_spawner: libc.SessionSpawner | None = None  # once `os` has failed to start a session
+
 
 def memory_file(name: str) -> int:
     """A file with no path. /proc shows its name among the descriptors of whoever has it."""
     if hasattr(os, "memfd_create"):
         return os.memfd_create(name)
-    return _call_libc("memfd_create", os.fsencode(name), _MFD_CLOEXEC)
+    return libc.call("memfd_create", os.fsencode(name), _MFD_CLOEXEC)
 
 
 def open_pidfd(pid: int) -> int | None:
@@ -33,7 +35,7 @@ def open_pidfd(pid: int) -> int | None:
     try:
         if hasattr(os, "pidfd_open"):
             return os.pidfd_open(pid)
-        return _call_libc("syscall", _PIDFD_OPEN, pid, 0)
+        return libc.call("syscall", _PIDFD_OPEN, pid, 0)
     except OSError:
         return None
 
@@ -44,7 +46,7 @@ def signal_through(folder: int, number: int) -> bool:
         if hasattr(signal, "pidfd_send_signal"):
             signal.pidfd_send_signal(folder, number)
         else:
-            _call_libc("syscall", _PIDFD_SEND_SIGNAL, folder, number, None, 0)
+            libc.call("syscall", _PIDFD_SEND_SIGNAL, folder, number, None, 0)
     except OSError as error:
         if error.errno in (errno.ENOSYS, errno.EPERM):  # seccomp answers either
             return False
@@ -55,7 +57,10 @@ def signal_through(folder: int, number: int) -> bool:
 def quick_spawn(
     program: str, argv: "Sequence[str | bytes]", environment: dict[bytes, bytes], fds: dict[int, int], session: bool
 ) -> int | None:
-    """posix_spawn. None if this build cannot give the child a session."""
+    """posix_spawn. None if not even the C library can give the child a session."""
+    global _spawner
+    if session and _spawner:
+        return _spawner.spawn(program, argv, environment, fds)
     try:
         return os.posix_spawn(
             program,
@@ -67,13 +72,8 @@ def quick_spawn(
             setsigmask=(),
         )
     except NotImplementedError:
-        return None
-
-
-def _call_libc(name: str, *arguments: int | bytes | None) -> int:
-    import ctypes
-
-    result: int = getattr(ctypes.CDLL(None, use_errno=True), name)(*arguments)
-    if result < 0:
-        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
-    return result
+        try:
+            _spawner = libc.SessionSpawner(_IGNORED_BY_PYTHON)
+        except OSError:  # glibc before 2.26
+            return None
+        return _spawner.spawn(program, argv, environment, fds)

@@ -1,6 +1,6 @@
 """Starting a child with a user, folder, umask or limits of its own.
 
-posix_spawn cannot set these, nor on some builds a session. The subprocess module can, but takes
+posix_spawn cannot set these, nor with an old C library a session. The subprocess module can, but takes
 12 ms to import.
 """
 
