@@ -8,6 +8,7 @@ only if that has something to say, since even an empty one costs half as much as
 
 import os
 import sys
+lazy from collections.abc import Sequence
 
 __version__ = "0.2.0"
 
@@ -16,7 +17,6 @@ if sys.platform != "linux":  # before any import that would fail less clearly
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Sequence
     from importlib.machinery import ModuleSpec, SourceFileLoader
 else:  # the same classes, without the 0.6 ms that importlib takes
     from _frozen_importlib import ModuleSpec
@@ -31,7 +31,7 @@ class _Loader(SourceFileLoader):
 
 
 class _OwnModules:
-    def find_spec(self, name: str, path: "Sequence[str] | None", target: object = None) -> ModuleSpec | None:
+    def find_spec(self, name: str, path: Sequence[str] | None, target: object = None) -> ModuleSpec | None:
         """None leaves the search to Python."""
         if not (path and name.startswith("periodic_tools.")):
             return None
@@ -51,7 +51,6 @@ class _OwnModules:
 def _file_spec(name: str, file: str) -> ModuleSpec:
     spec = ModuleSpec(name, _Loader(name, file), origin=file)
     spec.has_location = True
-    spec.cached = ""  # or Python works out that path twice: for the loader, and for a __cached__ that no one reads
     return spec
 
 

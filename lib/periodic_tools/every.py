@@ -7,11 +7,11 @@ from periodic_tools.core import cli
 from periodic_tools.core.calendar.period import frequency_named, iso_time, parse_frequency
 from periodic_tools.core.errors import BUSY, Failure
 from periodic_tools.core.store import open_store, store_url
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from periodic_tools.core.calendar.period import Frequency
-    from periodic_tools.core.store.base import Store
+lazy from periodic_tools.core.calendar.dates import parse_date
+lazy from periodic_tools.core.calendar.period import Frequency
+lazy from periodic_tools.core.store.base import Store
+lazy from periodic_tools.core.store.holders import describe
+lazy from periodic_tools.core.usage import check_combinations, parse
 
 USAGE = """Do something once per period.
 
@@ -72,8 +72,6 @@ class _EveryCall:
             raise Failure("the marker's name is empty")
 
     def _read_options(self, argv: list[str]) -> list[str]:
-        from periodic_tools.core.usage import check_combinations, parse
-
         _catch_slips(argv)
         options = parse(USAGE, argv, options_first=True, actions=_ACTIONS)
         self.force = options["--force"]
@@ -82,8 +80,6 @@ class _EveryCall:
         self.store = options["--store"]
         check_combinations(options, excludes={}, needs={"--ok-status": "run"})
         if options["--at"] is not None:
-            from periodic_tools.core.calendar.dates import parse_date
-
             self.now = parse_date(options["--at"], self.now)
         action = next(each for each in _ACTIONS if options[each])
         command = [options["COMMAND"], *options["ARG"]] if action == "run" else []
@@ -133,7 +129,7 @@ def _check_key(key: str) -> str:
     return key
 
 
-def _answer(call: _EveryCall, frequency: "Frequency", done: bool) -> int:
+def _answer(call: _EveryCall, frequency: Frequency, done: bool) -> int:
     now = call.now
     if call.as_json:
         due_at = frequency.next_start(now) if done else now
@@ -145,7 +141,7 @@ def _answer(call: _EveryCall, frequency: "Frequency", done: bool) -> int:
     return _NOT_DUE if done and call.action == "due" else 0
 
 
-def _run(call: _EveryCall, store: "Store", key: str) -> int:
+def _run(call: _EveryCall, store: Store, key: str) -> int:
     def is_done() -> bool:
         return not call.force and store.is_done(name, key)
 
@@ -165,8 +161,6 @@ def _run(call: _EveryCall, store: "Store", key: str) -> int:
     store.check_markable(name)
     lock = store.lock(store.marker_lock(name))
     if lock is None:
-        from periodic_tools.core.store.holders import describe
-
         holders = store.holders(store.marker_lock(name))
         if is_done():
             return 0

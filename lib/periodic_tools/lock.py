@@ -7,11 +7,13 @@ from periodic_tools.core import cli
 from periodic_tools.core.errors import BUSY, Failure, printable, warn
 from periodic_tools.core.jobs.spec import JobSpec, Rules
 from periodic_tools.core.store import open_store, store_url
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from periodic_tools.core.cli import Arguments
-    from periodic_tools.core.store.base import Store
+lazy from periodic_tools.core.calendar.duration import parse_duration
+lazy from periodic_tools.core.cli import Arguments
+lazy from periodic_tools.core.store.base import Store
+lazy from periodic_tools.core.store.holders import describe
+lazy from periodic_tools.core.store.local.locks import lock_descriptor, unlock_descriptor
+lazy from periodic_tools.core.usage import check_combinations, parse
+lazy from periodic_tools.core.values import whole_number
 
 USAGE = """Run a command under a lock. Exit 75 if the lock is held.
 
@@ -68,11 +70,7 @@ class _LockCall:
     verbose = False
     rules = Rules()
 
-    def read(self, options: "Arguments") -> None:
-        from periodic_tools.core.calendar.duration import parse_duration
-        from periodic_tools.core.usage import check_combinations
-        from periodic_tools.core.values import whole_number
-
+    def read(self, options: Arguments) -> None:
         check_combinations(options, excludes={"--shared": "--slots --exclusive -e"}, needs={})
         self.shared = options["--shared"]
         self.inherited = not options["--close"]
@@ -96,8 +94,6 @@ def main(argv: list[str]) -> int:
     call = _LockCall()
     if len(argv) >= 2 and not argv[0].startswith("-"):  # no options: docopt would double our time
         return _run(call, None, argv[0], argv[1:])
-    from periodic_tools.core.usage import parse
-
     options = parse(USAGE, argv, options_first=True, hints=_HINTS)
     if options["--status"]:
         return _report(options["--store"], options["LOCKFILE"], options["--json"])
@@ -144,10 +140,8 @@ def _command(words: list[str]) -> list[str]:
     return words
 
 
-def _lock_descriptor(call: _LockCall, options: "Arguments") -> int:
+def _lock_descriptor(call: _LockCall, options: Arguments) -> int:
     """The lock belongs to the caller's open file, and so outlasts us."""
-    from periodic_tools.core.store.local.locks import lock_descriptor, unlock_descriptor
-
     number = options["LOCKFILE"]
     if not (number.isascii() and number.isdigit() and len(number) < 9):
         raise Failure("missing arguments; write pp_lock LOCKFILE COMMAND, or pp_lock NUMBER for an open descriptor")
@@ -166,9 +160,7 @@ def _lock_descriptor(call: _LockCall, options: "Arguments") -> int:
     return 0
 
 
-def _turn_away(call: _LockCall, store: "Store", name: str) -> int:
-    from periodic_tools.core.store.holders import describe
-
+def _turn_away(call: _LockCall, store: Store, name: str) -> int:
     if not call.quiet:
         warn(f"{name} is held by {describe(store.holders(name))}")
     return call.busy_status
@@ -180,8 +172,6 @@ def _tell_wait(call: _LockCall, began: float) -> None:
 
 
 def _report(store_option: str | None, name: str, as_json: bool) -> int:
-    from periodic_tools.core.store.holders import describe
-
     store = open_store(store_url(store_option))
     try:
         holders = store.holders(name)

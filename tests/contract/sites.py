@@ -62,7 +62,7 @@ def process_state(pid):
     """The letter that ps shows. A process that is gone reads as Z, like one that is not yet reaped."""
     try:
         return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0]
-    except (FileNotFoundError, ProcessLookupError):
+    except FileNotFoundError, ProcessLookupError:
         return "Z"
 
 

@@ -48,7 +48,7 @@ def inherited_pipes(site):
     try:
         files = [file for pid in heirs(site) for file in Path(f"/proc/{pid}/fd").iterdir() if int(file.name) > 2]
         return sum(os.readlink(file).startswith("pipe:") for file in files)
-    except (FileNotFoundError, ProcessLookupError):
+    except FileNotFoundError, ProcessLookupError:
         return None
 
 

@@ -17,7 +17,7 @@ from pathlib import Path
 def answer():
     try:
         return Path(sys.argv[2]).read_text().strip() or "200"
-    except (IndexError, FileNotFoundError):
+    except IndexError, FileNotFoundError:
         return "200"
 
 

@@ -22,7 +22,7 @@ from aiosmtpd.smtp import SMTP
 def answer():
     try:
         return Path(sys.argv[2]).read_text().strip() or "250"
-    except (IndexError, FileNotFoundError):
+    except IndexError, FileNotFoundError:
         return "250"
 
 

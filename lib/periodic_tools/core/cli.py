@@ -3,22 +3,23 @@
 import gc
 import os
 import sys
+lazy import json
+lazy import resource
+lazy from collections.abc import Callable
+lazy from typing import Any, NoReturn
 
 from periodic_tools.core import errors
 from periodic_tools.core.errors import Failure
+lazy from periodic_tools.core.shortcuts import signal
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable
-    from typing import Any, NoReturn
+type Arguments = dict[str, Any]
 
-    Arguments = dict[str, Any]
 
 # Every launcher imports this first. Imports make no garbage, and by default they would set off a search for it.
 gc.set_threshold(10_000)
 
 
-def run(program: str, main: "Callable[[list[str]], int]") -> "NoReturn":
+def run(program: str, main: Callable[[list[str]], int]) -> NoReturn:
     """Run main and exit with its status. A status of -N means: die by signal N."""
     errors.program = program
     try:
@@ -46,10 +47,6 @@ def run(program: str, main: "Callable[[list[str]], int]") -> "NoReturn":
 
 
 def _prepare_to_die(number: int) -> None:
-    import resource
-
-    from periodic_tools.core.shortcuts import signal
-
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # QUIT would dump our core, which is of no use
     signal.signal(number, signal.SIG_DFL)
     signal.pthread_sigmask(signal.SIG_UNBLOCK, [number])
@@ -69,6 +66,4 @@ def emit_bytes(data: bytes) -> None:
 
 
 def emit_json(value: object) -> None:
-    import json
-
     emit(json.dumps(value) + "\n")

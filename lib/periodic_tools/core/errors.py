@@ -1,6 +1,7 @@
 """One error format for the suite: `program: cannot action object: cause`."""
 
 import os
+lazy import select
 
 BUSY = 75
 TIMED_OUT = 124
@@ -70,8 +71,6 @@ def write_all(fd: int, data: bytes | bytearray | memoryview) -> None:
         try:
             view = view[os.write(fd, view) :]
         except BlockingIOError:  # another process made our shared output non-blocking
-            import select
-
             select.select([], [fd], [])
 
 

@@ -86,7 +86,7 @@ class Replacement:
             self._place = Place(path, 0o777)
             try:
                 self._write(mode)
-            except (OSError, Failure):
+            except OSError, Failure:
                 self.discard()
                 raise
 

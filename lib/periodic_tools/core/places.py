@@ -23,7 +23,7 @@ _FOLDER = os.O_PATH | os.O_DIRECTORY
 _MOST_LINKS = 40
 OTHERS_WRITE = stat.S_IWGRP | stat.S_IWOTH
 _AMPLE_DESCRIPTORS = 1024
-_kept_folders: "dict[str, _KeptFolder | None]" = {}
+_kept_folders: dict[str, _KeptFolder | None] = {}
 
 
 class Place:
@@ -46,7 +46,7 @@ class Place:
             self.__exit__(None, error, None)
             raise
 
-    def __enter__(self) -> "Place":
+    def __enter__(self) -> Place:
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:

@@ -21,24 +21,11 @@ if TYPE_CHECKING:
 else:
     import _signal as signal
     import _thread as thread
-
-    # Even these take a tenth of a millisecond each, so they are loaded only when someone asks.
-    _HOMES = {
-        "blake2b": "_blake2",
-        "deque": "_collections",
-        "heapify": "_heapq",
-        "heappop": "_heapq",
-        "heappush": "_heapq",
-        "Empty": "_queue",
-        "SimpleQueue": "_queue",
-    }
-
-    def __getattr__(name):
-        if name == "socket":
-            return __import__("_socket")
-        if name not in _HOMES:
-            raise AttributeError(name)
-        return getattr(__import__(_HOMES[name]), name)
+    lazy import _socket as socket
+    lazy from _blake2 import blake2b
+    lazy from _collections import deque
+    lazy from _heapq import heapify, heappop, heappush
+    lazy from _queue import Empty, SimpleQueue
 
 
 __all__ = ["Empty", "SimpleQueue", "blake2b", "deque", "heapify", "heappop", "heappush", "signal", "socket", "thread"]

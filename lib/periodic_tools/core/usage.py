@@ -1,19 +1,15 @@
 """Matching a command line to its usage text, with docopt. Calls without options never load this."""
 
-from __future__ import annotations
-
 import os
+lazy from difflib import get_close_matches
+
+lazy from docopt import Option
 
 from periodic_tools import __version__
 from periodic_tools.core import errors
 from periodic_tools.core.cli import emit
 from periodic_tools.core.errors import Failure
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from docopt import Option
-
-    from periodic_tools.core.cli import Arguments
+lazy from periodic_tools.core.cli import Arguments
 
 # docopt takes quadratic time, and a wrapper's own words all come first.
 _PARSED_WORDS = 200
@@ -132,8 +128,6 @@ def _known(option: str, known: dict[str, bool], hints: dict[str, str]) -> str:
         return option
     if option in hints:
         raise Failure(f"unknown option {option}; {hints[option]}")
-    from difflib import get_close_matches
-
     close = get_close_matches(option, known, 1, 0.7) if option.startswith("--") else []
     meant = sorted({*close, *(name for name in known if name.startswith(option))})
     advice = f"did you mean {' or '.join(meant)}?" if meant else f"see '{errors.program} --help'"

@@ -5,8 +5,6 @@ the runtime folder. With --store there is a shared one too. It then has all the 
 locks and progress of every job but those that run on each host.
 """
 
-from __future__ import annotations
-
 import os
 import time
 from collections import deque
@@ -24,15 +22,12 @@ from periodic_tools.core.system.loop import ignore
 from periodic_tools.cron import catalog
 from periodic_tools.cron.desk import Desk
 from periodic_tools.cron.runtime import runtime_folder
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from periodic_tools.core.history.entries import Entry
-    from periodic_tools.core.jobs.outlet import OnWritten
-    from periodic_tools.core.store.base import Lock, Store
-    from periodic_tools.core.system.loop import Loop
-    from periodic_tools.cron.job import Job
-    from periodic_tools.cron.log import DaemonLog
+lazy from periodic_tools.core.history.entries import Entry
+lazy from periodic_tools.core.jobs.outlet import OnWritten
+lazy from periodic_tools.core.store.base import Lock, Store
+lazy from periodic_tools.core.system.loop import Loop
+lazy from periodic_tools.cron.job import Job
+lazy from periodic_tools.cron.log import DaemonLog
 
 _HISTORY_IN_MEMORY = 4 << 20  # for all jobs together
 _SMALLEST_NOTE = 400

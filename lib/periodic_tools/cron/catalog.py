@@ -11,14 +11,10 @@ The other notes of a job are history/NAME, output/NAME (its last run's), failure
 failed run's), paused/NAME (present while it is paused) and alerted/NAME.
 """
 
-from __future__ import annotations
-
 import json
 import time
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from periodic_tools.core.store.base import Store
+lazy from periodic_tools.core.store.base import Store
 
 HISTORY = "history"
 OUTPUT = "output"
@@ -111,7 +107,7 @@ def _catalogs(store: Store) -> list[_Catalog]:
     for name, note in zip(names, store.notes(names), strict=True):
         try:
             catalogs.append(_Catalog(name, note))
-        except (ValueError, LookupError, TypeError):  # a power cut has cut it short
+        except ValueError, LookupError, TypeError:  # a power cut has cut it short
             continue
     catalogs.sort(key=lambda catalog: -catalog.written)
     newer_jobs: set[str] = set()

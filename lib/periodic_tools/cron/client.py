@@ -1,18 +1,14 @@
 """Finding a running daemon, and asking it. control.py has the protocol."""
 
-from __future__ import annotations
-
 import os
 import socket
+lazy import json
+lazy from collections.abc import Iterator
+lazy from typing import Any
 
 from periodic_tools.core.cli import emit_bytes
 from periodic_tools.core.errors import Failure, attempt, tell
 from periodic_tools.cron.runtime import runtime_folders
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Iterator
-    from typing import Any
 
 ANSWER = 0
 _PATIENCE = 30
@@ -20,8 +16,6 @@ _PATIENCE = 30
 
 def ask_daemon(path: str, request: dict[str, object]) -> dict[str, Any]:
     """A job's output is passed on to our own. If the request has `wait`, the answer may take any time."""
-    import json
-
     for stream, data in _frames(path, json.dumps(request).encode(), None if request.get("wait") else _PATIENCE):
         if stream == 1:
             emit_bytes(data)
@@ -90,7 +84,7 @@ def is_alive(path: str) -> bool:
         client.setblocking(False)
         try:
             client.connect(path)
-        except (ConnectionRefusedError, FileNotFoundError):
+        except ConnectionRefusedError, FileNotFoundError:
             return False
         except BlockingIOError:  # it is busy, or stopped
             pass

@@ -5,13 +5,14 @@ frames: a line `STREAM LENGTH`, and that many bytes. Streams 1 and 2 are a job's
 frame has stream 0 and is the answer, a JSON object; one with an `error` is a refusal.
 """
 
-from __future__ import annotations
-
 import os
 import socket
 import stat
 import time
 from functools import partial
+lazy import json
+lazy from collections.abc import Callable
+lazy from typing import Any
 
 from periodic_tools.core.errors import Failure, attempt
 from periodic_tools.core.files import remove_file
@@ -20,13 +21,7 @@ from periodic_tools.core.places import Place
 from periodic_tools.core.system.threads import start_thread
 from periodic_tools.cron.client import ANSWER, is_alive, sockets_in
 from periodic_tools.cron.runtime import runtime_folder
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable
-    from typing import Any
-
-    from periodic_tools.core.system.loop import Loop
+lazy from periodic_tools.core.system.loop import Loop
 
 _PATIENCE = 5
 _LARGEST_REQUEST = 4096
@@ -50,8 +45,6 @@ class Caller(Outlet):
 
     def answer(self, value: dict[str, Any]) -> None:
         def send_and_close() -> None:
-            import json
-
             with self._connection:
                 self._send_frame(ANSWER, json.dumps(value).encode())
 
@@ -123,14 +116,12 @@ class ControlServer:
 
 
 def _read_request(connection: socket.socket) -> dict[str, Any] | None:
-    import json
-
     try:
         connection.settimeout(_PATIENCE / 2)
         with connection.makefile("rb") as stream:
             request = json.loads(stream.read(_LARGEST_REQUEST))
         connection.settimeout(None)
-    except (OSError, ValueError):  # a client that only looks whether we are alive sends nothing
+    except OSError, ValueError:  # a client that only looks whether we are alive sends nothing
         return None
     return request if isinstance(request, dict) else None
 

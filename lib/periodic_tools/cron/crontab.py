@@ -5,13 +5,13 @@ that starts `# pp_cron:` gives keys to the next job, even if that job is itself 
 Where those tools disagree about a line, it gets a warning.
 """
 
-from __future__ import annotations
-
 import os
 import pwd
 import re
 from functools import lru_cache
 from itertools import takewhile
+lazy import shlex
+lazy import shutil
 
 from periodic_tools.core.calendar.schedule import parse_schedule
 from periodic_tools.core.calendar.terms import MONTH, WEEKDAY, FieldKind
@@ -200,8 +200,6 @@ class _CrontabReader:
         return self._is_user[word]
 
     def _is_on_path(self, word: str) -> bool:
-        import shutil
-
         return bool(shutil.which(word, path=dict(self._variables).get("PATH")))
 
     def _name_for(self, words: list[str]) -> str:
@@ -215,8 +213,6 @@ class _CrontabReader:
 def _shell_words(text: str) -> list[str]:
     if not re.search(r"""['"\\]""", text):  # shlex is slow, and most need none of it
         return text.split()
-    import shlex
-
     try:
         return shlex.split(text)
     except ValueError:
@@ -226,7 +222,7 @@ def _shell_words(text: str) -> list[str]:
 def _has_account(name: str) -> bool:
     try:
         pwd.getpwnam(name)
-    except (KeyError, ValueError):
+    except KeyError, ValueError:
         return False
     return True
 

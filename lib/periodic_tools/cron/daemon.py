@@ -11,10 +11,9 @@ The order of a shutdown:
 6. Drain the logs, for as long as their readers make progress.
 """
 
-from __future__ import annotations
-
 import sys
 import time
+lazy from collections.abc import Callable
 
 from periodic_tools.core.calendar.duration import format_duration
 from periodic_tools.core.calendar.schedule import Reboot
@@ -27,14 +26,9 @@ from periodic_tools.core.system.threads import Clerk
 from periodic_tools.cron.planner import LEAD, Occasion, Planner
 from periodic_tools.cron.recall import Recall
 from periodic_tools.cron.run import CronRun
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable
-
-    from periodic_tools.cron.job import Job
-    from periodic_tools.cron.site import Site
-    from periodic_tools.cron.sources import Loaded, Sources
+lazy from periodic_tools.cron.job import Job
+lazy from periodic_tools.cron.site import Site
+lazy from periodic_tools.cron.sources import Loaded, Sources
 
 _RELOAD_SIGNALS = (signal.SIGHUP, signal.SIGUSR2)
 _MOST_IN_LINE = 16

@@ -13,11 +13,10 @@ A run that has ended waits for its record in `write`. That wait is short: there 
 database is known to be away, and it ends when the store has been silent for two seconds.
 """
 
-from __future__ import annotations
-
 import time
 from collections import deque
 from functools import partial
+lazy from collections.abc import Callable
 
 from periodic_tools.core.calendar.timetable import LATEST_START
 from periodic_tools.core.errors import Failure
@@ -27,19 +26,11 @@ from periodic_tools.core.store.local.spare_locks import EarlierSpareLocks, take_
 from periodic_tools.core.system.loop import ignore
 from periodic_tools.core.system.start_failures import is_shortage
 from periodic_tools.core.system.threads import Clerk, start_thread
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable
-    from typing import TypeVar
-
-    from periodic_tools.core.jobs.outlet import OnWritten
-    from periodic_tools.core.store.base import Lock, Store
-    from periodic_tools.core.store.progress import Claim
-    from periodic_tools.core.system.loop import Loop, Timer
-    from periodic_tools.cron.log import DaemonLog
-
-    Answer = TypeVar("Answer")
+lazy from periodic_tools.core.jobs.outlet import OnWritten
+lazy from periodic_tools.core.store.base import Lock, Store
+lazy from periodic_tools.core.store.progress import Claim
+lazy from periodic_tools.core.system.loop import Loop, Timer
+lazy from periodic_tools.cron.log import DaemonLog
 
 _RETRY = 1
 _WRITE_PATIENCE = 2
@@ -140,7 +131,7 @@ class Desk:
         store.on_loss(lambda: self._loop.post(lambda: self._lost(store)))
         return store
 
-    def ask(
+    def ask[Answer](
         self,
         task: Callable[[Store], Answer],
         on_answer: Callable[[Answer], object] = ignore,

@@ -1,18 +1,13 @@
 """A destination for those who watch a run through the socket: --run and --logs --follow."""
 
-from __future__ import annotations
+lazy from collections.abc import Callable
 
 from periodic_tools.core.errors import BUSY, Failure
 from periodic_tools.core.jobs.capture import Destination
 from periodic_tools.core.jobs.result import OK
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable
-
-    from periodic_tools.core.jobs.outlet import Outlet
-    from periodic_tools.core.jobs.result import Result
-    from periodic_tools.cron.control import Caller
+lazy from periodic_tools.core.jobs.outlet import Outlet
+lazy from periodic_tools.core.jobs.result import Result
+lazy from periodic_tools.cron.control import Caller
 
 
 class Followers(Destination):

@@ -4,10 +4,9 @@ It has the job's environment, user, folder, rules and lock. Its output is ours, 
 history and alerts no one, since a person is watching.
 """
 
-from __future__ import annotations
-
 import os
 import time
+lazy from collections.abc import Sequence
 
 from periodic_tools.core.errors import BUSY, Failure
 from periodic_tools.core.jobs.console import BROKEN_PIPE
@@ -24,16 +23,11 @@ from periodic_tools.cron.client import running_daemons
 from periodic_tools.cron.followers import remark_by_hand, status_by_hand
 from periodic_tools.cron.log import DaemonLog
 from periodic_tools.cron.specs import Specs
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Sequence
-
-    from periodic_tools.core.cli import Arguments
-    from periodic_tools.core.jobs.capture import Destination
-    from periodic_tools.core.jobs.runner import Run
-    from periodic_tools.core.store.base import Store
-    from periodic_tools.cron.job import Job
+lazy from periodic_tools.core.cli import Arguments
+lazy from periodic_tools.core.jobs.capture import Destination
+lazy from periodic_tools.core.jobs.runner import Run
+lazy from periodic_tools.core.store.base import Store
+lazy from periodic_tools.cron.job import Job
 
 
 class _Foreground(Workshop, Owner):

@@ -3,9 +3,10 @@
 The same code answers in the daemon, and from --state or --store when there is none.
 """
 
-from __future__ import annotations
-
 import time
+lazy from collections.abc import Callable, Iterator
+lazy from datetime import datetime
+lazy from typing import Any
 
 from periodic_tools.core.calendar.period import iso_time
 from periodic_tools.core.calendar.timetable import LATEST_START
@@ -16,18 +17,13 @@ from periodic_tools.core.jobs.result import LATER, MISSED, OK, SKIPPED
 from periodic_tools.core.jobs.tail import last_lines
 from periodic_tools.core.store.holders import left_over
 from periodic_tools.cron import catalog
+lazy from periodic_tools.core.calendar.zones import find_zone
+lazy from periodic_tools.core.history.entries import Entry
+lazy from periodic_tools.core.history.listing import NamedEntry
+lazy from periodic_tools.core.store.base import Store
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable, Iterator
-    from typing import Any
+type Ask = Callable[[Callable[[Store], Any]], Any]
 
-    from periodic_tools.core.history.entries import Entry
-    from periodic_tools.core.history.listing import NamedEntry
-    from periodic_tools.core.store.base import Store
-
-    # Calls a function with the store, on whichever thread may do so, and returns its answer.
-    Ask = Callable[[Callable[[Store], Any]], Any]
 
 _TAIL_LINES = 10
 _JOBS_AT_ONCE = 1000
@@ -201,8 +197,4 @@ def _format(moment: float, zone: str) -> str:
         return iso_time(moment)
     if zone == "UTC":
         return time.strftime("%Y-%m-%dT%H:%M:%S+00:00", time.gmtime(moment))
-    from datetime import datetime
-
-    from periodic_tools.core.calendar.zones import find_zone
-
     return datetime.fromtimestamp(moment, find_zone(zone)).isoformat(timespec="seconds")

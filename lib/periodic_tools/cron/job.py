@@ -4,12 +4,12 @@ A new key of pp_cron's own needs a default on Job and a line in _READERS. One of
 its name in _RULE_KEYS. Each needs an entry in pp_cron(5).
 """
 
-from __future__ import annotations
-
 import os
 import re
 from datetime import UTC, tzinfo
 from functools import lru_cache
+lazy from collections.abc import Callable, Iterable, Sequence
+lazy from difflib import get_close_matches
 
 from periodic_tools.core.alerts.settings import ALERT_KEYS, AlertSettings
 from periodic_tools.core.calendar.duration import parse_duration
@@ -19,10 +19,7 @@ from periodic_tools.core.errors import Failure, printable
 from periodic_tools.core.jobs.spec import RULE_KEYS, Rules
 from periodic_tools.core.names import HOST, digest
 from periodic_tools.core.values import whole_number, yes_or_no
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable, Iterable, Sequence
+lazy from periodic_tools.cron.envfile import read_env_file
 
 _LONGEST_VALUE = 128_000  # the kernel's limit for one argument is 131,072 bytes
 _SIZE_UNITS = {"": 1, "k": 1 << 10, "m": 1 << 20, "g": 1 << 30}
@@ -115,8 +112,6 @@ class Job:
         """As the file is now. A Failure never shows a value."""
         if not self.env_file:
             return {}
-        from periodic_tools.cron.envfile import read_env_file
-
         return read_env_file(self.env_file)
 
     def complete(self, now: float, crontab: bool = False, shared: bool = False) -> None:
@@ -145,8 +140,6 @@ def file_stem(path: str) -> str:
 
 
 def unknown_key(key: str, known: Iterable[str]) -> str:
-    from difflib import get_close_matches
-
     if not is_showable(key):
         return "unknown key; a key is one word, such as timeout"
     close = get_close_matches(key, known, 1, 0.7)

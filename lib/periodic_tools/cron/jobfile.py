@@ -1,7 +1,5 @@
 """What one file says, and what is wrong with it. The readers of each format fill this in."""
 
-from __future__ import annotations
-
 import re
 from collections import Counter
 

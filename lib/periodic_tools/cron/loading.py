@@ -1,7 +1,5 @@
 """Reading one file of jobs, and checking it against this machine and this daemon."""
 
-from __future__ import annotations
-
 import os
 import stat
 import time
@@ -13,6 +11,9 @@ from periodic_tools.cron.crontab import read_crontab
 from periodic_tools.cron.job import Job
 from periodic_tools.cron.jobfile import JobFile, Reading
 from periodic_tools.cron.survey import YAML_SUFFIXES, Version, version_of
+lazy from periodic_tools.core.files import open_file
+lazy from periodic_tools.core.system.accounts import Account
+lazy from periodic_tools.cron.yamljobs import read_yaml
 
 _LARGEST_FILE = 8 << 20
 
@@ -49,8 +50,6 @@ def name_clashes(file: JobFile, others: dict[str, Job]) -> list[str]:
 def _open(path: str, reading: Reading) -> int:
     if not reading.system:
         return os.open(path, os.O_RDONLY)
-    from periodic_tools.core.files import open_file
-
     return open_file(path, os.O_RDONLY)  # through no link that another user made
 
 
@@ -77,8 +76,6 @@ def _parse(data: bytes, file: JobFile) -> None:
     if len(data) > _LARGEST_FILE:
         raise Failure(f"{file.path}: a file may be {_LARGEST_FILE >> 20} MiB at most")
     if file.path.lower().endswith(YAML_SUFFIXES):
-        from periodic_tools.cron.yamljobs import read_yaml
-
         read_yaml(data, file)
     elif b"\0" in data:
         raise Failure(f"{file.path}: it is binary or UTF-16; save it as UTF-8")
@@ -112,8 +109,6 @@ def _fit_to_daemon(file: JobFile) -> None:
 
 
 def _check_user(job: Job, file: JobFile) -> None:
-    from periodic_tools.core.system.accounts import Account
-
     try:
         Account(job.user)
     except Failure as failure:

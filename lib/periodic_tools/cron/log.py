@@ -5,22 +5,18 @@ reader that makes progress loses nothing: a noisy job is held back for it. Only 
 taken nothing for five seconds, and 8 MiB are waiting, do we drop lines. They are counted.
 """
 
-from __future__ import annotations
-
 import os
 import time
+lazy import json
+lazy from collections.abc import Callable, Iterable, Iterator
+lazy from json.encoder import encode_basestring_ascii as quote
 
 from periodic_tools.core.calendar.period import iso_time
 from periodic_tools.core.errors import printable, write_all
 from periodic_tools.core.jobs.capture import STDERR, STDOUT, enlarge
 from periodic_tools.core.jobs.console import prefixed
 from periodic_tools.core.jobs.outlet import Outlet
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable, Iterable, Iterator
-
-    from periodic_tools.core.system.loop import Loop
+lazy from periodic_tools.core.system.loop import Loop
 
 _LEVELS = {"debug": 0, "info": 1, "warn": 2, "error": 3}
 _PATIENCE = 5
@@ -125,8 +121,6 @@ class DaemonLog:
         when = iso_time(time.time())
         if not self.as_json:
             return os.fsencode(f"{when} {level}: {job}: {message}\n" if job else f"{when} {level}: {message}\n")
-        import json
-
         whose = {"job": job} if job else {}
         return (
             json.dumps({"time": when, "level": level, "event": event, **whose, **details, "message": message}).encode()
@@ -140,9 +134,6 @@ class DaemonLog:
 
 
 def _json_lines(moment: float, job: str, run_id: str, stream: int, text: bytes) -> Iterator[bytes]:
-    import json
-    from json.encoder import encode_basestring_ascii as quote
-
     fields = {"time": iso_time(moment), "level": "info", "event": "output", "job": job, "run_id": run_id}
     fields["stream"] = "stdout" if stream == STDOUT else "stderr"
     opening = json.dumps(fields).removesuffix("}") + ', "message": '

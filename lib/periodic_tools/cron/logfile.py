@@ -1,7 +1,5 @@
 """A job's rotating log file. This runs on the file's own thread, or in a fork, and never on the loop."""
 
-from __future__ import annotations
-
 import os
 import select
 import stat
@@ -9,10 +7,7 @@ import time
 
 from periodic_tools.core.errors import Failure, attempt
 from periodic_tools.core.files import make_folder, open_file, remove_file, rename_file
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from periodic_tools.cron.job import Job
+lazy from periodic_tools.cron.job import Job
 
 _READER_PATIENCE = 2
 _NOT_OURS_TO_ROTATE = ("/dev/std", "/dev/fd", "/proc/")

@@ -1,17 +1,22 @@
 """pp_cron: a small cron daemon, fit to be PID 1. This reads the command line, and chooses what to do."""
 
-from __future__ import annotations
-
 import os
 
 from periodic_tools.core.errors import Failure, warn
 from periodic_tools.core.usage import at_most_one, check_combinations, parse
 from periodic_tools.core.values import one_of
 from periodic_tools.cron.foreign_flags import translate
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from periodic_tools.core.cli import Arguments
+lazy from periodic_tools.core.calendar.zones import check_tz_variable
+lazy from periodic_tools.core.cli import Arguments
+lazy from periodic_tools.core.history.check import or_unknown
+lazy from periodic_tools.core.jobs.spec import ON_STOP_CHOICES
+lazy from periodic_tools.core.store import store_url
+lazy from periodic_tools.cron.foreground import run_in_foreground
+lazy from periodic_tools.cron.jobfile import Reading
+lazy from periodic_tools.cron.preview import preview
+lazy from periodic_tools.cron.reports import report
+lazy from periodic_tools.cron.serve import serve
+lazy from periodic_tools.cron.sources import Sources
 
 USAGE = """Run the jobs of crontabs and YAML files, in the foreground.
 
@@ -69,8 +74,6 @@ _NEEDS = {"--from": "--next", "--last": "--history", "--failed": "--logs", "--fo
 
 def main(argv: list[str]) -> int:
     if "--check" in argv:
-        from periodic_tools.core.history.check import or_unknown
-
         return or_unknown(lambda: _main(argv), argv)
     return _main(argv)
 
@@ -80,8 +83,6 @@ def _main(argv: list[str]) -> int:
     paths = [*filter(None, [options["--config"]]), *options["PATH"]]
     mode = _mode(options, paths)
     if mode in _CLIENT_MODES and not (mode == "--run" and paths):
-        from periodic_tools.cron.reports import report
-
         return report(mode, options)
     return _use_files(mode, paths, options)
 
@@ -100,11 +101,6 @@ def _mode(options: Arguments, paths: list[str]) -> str:
 
 
 def _use_files(mode: str, paths: list[str], options: Arguments) -> int:
-    from periodic_tools.core.calendar.zones import check_tz_variable
-    from periodic_tools.core.store import store_url
-    from periodic_tools.cron.jobfile import Reading
-    from periodic_tools.cron.sources import Sources
-
     check_tz_variable(os.environ.get("TZ", ""))
     if not paths and options["--schedule"] is None:
         raise Failure("no PATH; name a crontab, a YAML file or a folder")
@@ -119,21 +115,15 @@ def _use_files(mode: str, paths: list[str], options: Arguments) -> int:
     sources = Sources(paths, reading)
     loaded = sources.load(first=True)
     if mode in _FILE_MODES:
-        from periodic_tools.cron.preview import preview
-
         return preview(loaded, options)
     for message in loaded.errors:
         warn(message)
     if loaded.errors:
         return 1
     if mode == "--run":
-        from periodic_tools.cron.foreground import run_in_foreground
-
         if options["--run"] not in loaded.jobs:
             raise Failure(f"there is no job called '{options['--run']}'; --next shows the names")
         return run_in_foreground(loaded.jobs[options["--run"]], paths, options)
-    from periodic_tools.cron.serve import serve
-
     return serve(sources, loaded, options)
 
 
@@ -142,7 +132,5 @@ def _job_defaults(options: Arguments) -> dict[str, str]:
     if options["--overlapping"]:
         defaults["allow_overlap"] = "yes"
     if options["--on-stop"] is not None:
-        from periodic_tools.core.jobs.spec import ON_STOP_CHOICES
-
         defaults["on_stop"] = one_of(options["--on-stop"], "--on-stop", ON_STOP_CHOICES)
     return defaults

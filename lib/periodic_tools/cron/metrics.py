@@ -1,7 +1,5 @@
 """/metrics. It runs on the HTTP server's thread, and only reads."""
 
-from __future__ import annotations
-
 import os
 from itertools import accumulate
 

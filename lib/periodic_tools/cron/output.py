@@ -5,8 +5,6 @@ reader that has stalled, and the job's next run must not be skipped for that. Th
 for the rest before it exits.
 """
 
-from __future__ import annotations
-
 import os
 import time
 
@@ -15,15 +13,12 @@ from periodic_tools.core.jobs.capture import STDERR, STDOUT, Destination
 from periodic_tools.core.jobs.outlet import Outlet
 from periodic_tools.core.shortcuts import deque
 from periodic_tools.cron.logfile import append_to_log, utc_time
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from periodic_tools.core.jobs.outlet import OnWritten
-    from periodic_tools.core.jobs.result import Result
-    from periodic_tools.core.system.accounts import Account
-    from periodic_tools.core.system.loop import Loop
-    from periodic_tools.cron.job import Job
-    from periodic_tools.cron.log import DaemonLog
+lazy from periodic_tools.core.jobs.outlet import OnWritten
+lazy from periodic_tools.core.jobs.result import Result
+lazy from periodic_tools.core.system.accounts import Account
+lazy from periodic_tools.core.system.loop import Loop
+lazy from periodic_tools.cron.job import Job
+lazy from periodic_tools.cron.log import DaemonLog
 
 KEPT_OUTPUT = 64 << 10  # of a run's end, for --logs and for its hook
 LOG_FILE_PATIENCE = 3

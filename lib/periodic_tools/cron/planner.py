@@ -8,22 +8,16 @@ that has passed, as after a suspend:
 - Otherwise the latest runs if it is under five minutes old, and the earlier ones are missed.
 """
 
-from __future__ import annotations
-
 import select
 import time
+lazy from collections.abc import Iterator
 
 from periodic_tools.core.calendar.schedule import Reboot
 from periodic_tools.core.calendar.timetable import LATEST_START, Appointment, Timetable, is_relative
 from periodic_tools.core.store.progress import Claim
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Iterator
-
-    from periodic_tools.core.store.progress import Progress
-    from periodic_tools.cron.catalog import ListedJob
-    from periodic_tools.cron.job import Job
+lazy from periodic_tools.core.store.progress import Progress
+lazy from periodic_tools.cron.catalog import ListedJob
+lazy from periodic_tools.cron.job import Job
 
 _REMEMBERED_FOR = 600  # a job that is back within this time has only been out of a half-written file
 LEAD = 0.002  # a run is made ready this long before its time, which hides the cost of its claim and its lock

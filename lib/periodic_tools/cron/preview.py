@@ -1,11 +1,10 @@
 """--test and --next: what the daemon would make of the files, without running anything."""
 
-from __future__ import annotations
-
 import os
 import time
 from datetime import UTC, datetime
 from itertools import islice
+lazy from collections.abc import Iterator
 
 from periodic_tools.core import cli
 from periodic_tools.core.calendar.schedule import Reboot, schedule_surprises
@@ -13,13 +12,9 @@ from periodic_tools.core.calendar.timetable import Appointment, Timetable
 from periodic_tools.core.errors import warn
 from periodic_tools.core.values import whole_number
 from periodic_tools.cron.job import Job
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Iterator
-
-    from periodic_tools.core.cli import Arguments
-    from periodic_tools.cron.sources import Loaded
+lazy from periodic_tools.core.calendar.dates import parse_date
+lazy from periodic_tools.core.cli import Arguments
+lazy from periodic_tools.cron.sources import Loaded
 
 _END_OF_TIME = datetime(9999, 1, 1, tzinfo=UTC).timestamp()
 _LINES_PER_WRITE = 1000
@@ -66,8 +61,6 @@ def _start(jobs: list[Job], date: str | None) -> float:
     """A date without an offset is in the jobs' zone, if they all have the same."""
     if date is None:
         return time.time()
-    from periodic_tools.core.calendar.dates import parse_date
-
     zones = {job.times.zone for job in jobs}
     return parse_date(date, time.time(), zones.pop() if len(zones) == 1 else None)
 

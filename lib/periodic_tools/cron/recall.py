@@ -13,9 +13,8 @@ has no lock, so no one judges it. The history is read again after the lock, sinc
 its result just before it lets go.
 """
 
-from __future__ import annotations
-
 import time
+lazy from collections.abc import Callable, Sequence
 
 from periodic_tools.core.errors import Failure
 from periodic_tools.core.history.entries import RUNNING, History, as_dead
@@ -26,20 +25,12 @@ from periodic_tools.core.store.holders import left_over
 from periodic_tools.core.store.progress import CUT_SHORT, Claim
 from periodic_tools.cron import catalog
 from periodic_tools.cron.planner import zone_name
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable, Sequence
-    from typing import TypeVar
-
-    from periodic_tools.core.history.entries import Entry, Totals
-    from periodic_tools.core.store.base import Store
-    from periodic_tools.core.store.progress import Progress
-    from periodic_tools.cron.job import Job
-    from periodic_tools.cron.planner import Planner
-    from periodic_tools.cron.site import Site
-
-    Value = TypeVar("Value")
+lazy from periodic_tools.core.history.entries import Entry, Totals
+lazy from periodic_tools.core.store.base import Store
+lazy from periodic_tools.core.store.progress import Progress
+lazy from periodic_tools.cron.job import Job
+lazy from periodic_tools.cron.planner import Planner
+lazy from periodic_tools.cron.site import Site
 
 _RETRY = 1
 _JOBS_AT_ONCE = 500  # so that thousands of histories are never in memory together
@@ -127,7 +118,9 @@ class Recall:
                     self._read_history(archive, pasts[-1], History(note))
         return pasts
 
-    def _each_or_none(self, read: Callable[[list[str]], Sequence[Value]], names: list[str]) -> Sequence[Value | None]:
+    def _each_or_none[Value](
+        self, read: Callable[[list[str]], Sequence[Value]], names: list[str]
+    ) -> Sequence[Value | None]:
         """One job's unreadable file must not cost the others their past."""
         try:
             return read(names)

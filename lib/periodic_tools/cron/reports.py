@@ -4,20 +4,21 @@ With --state or --store we read that store ourselves, or ask the daemon that has
 the only daemon; if there is none, PERIODIC_STORE may still answer.
 """
 
-from __future__ import annotations
-
 import os
+lazy from typing import Any
 
 from periodic_tools.core import cli
 from periodic_tools.core.errors import Failure, warn
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
-
-    from periodic_tools.core.cli import Arguments
-    from periodic_tools.core.history.listing import NamedEntry
-    from periodic_tools.core.store.base import Store
+lazy from periodic_tools.core.cli import Arguments
+lazy from periodic_tools.core.history.check import report_check
+lazy from periodic_tools.core.history.entries import parse_entry
+lazy from periodic_tools.core.history.listing import NamedEntry, most_runs, show_runs
+lazy from periodic_tools.core.store import open_store, store_url
+lazy from periodic_tools.core.store.base import Store
+lazy from periodic_tools.cron.catalog import set_paused
+lazy from periodic_tools.cron.client import ask_daemon, find_daemon, running_daemons
+lazy from periodic_tools.cron.inquiry import stored_inquiry
+lazy from periodic_tools.cron.status import format_status
 
 
 def report(mode: str, options: Arguments) -> int:
@@ -32,8 +33,6 @@ def report(mode: str, options: Arguments) -> int:
     elif path is None:
         raise Failure("no pp_cron of yours is running; give its --socket, or the --state or --store that it had")
     else:
-        from periodic_tools.cron.client import ask_daemon
-
         answer = ask_daemon(path, request)
     status = _show(mode, answer, request, options["--json"])
     if mode == "--status" and path is None and options["--state"] and not options["--json"]:
@@ -47,8 +46,6 @@ def _choose_daemon(mode: str, options: Arguments, needs_daemon: bool) -> str | N
     url = options["--store"]
     if (state or url) and not (needs_daemon or (state and mode in ("--status", "--check"))):
         return None
-    from periodic_tools.cron.client import find_daemon, running_daemons
-
     if not (state or url):
         return find_daemon()
     for daemon in running_daemons():
@@ -65,8 +62,6 @@ def _request(mode: str, options: Arguments) -> dict[str, Any]:
     if mode in ("--status", "--check"):
         return {"action": "status"}
     if mode == "--history":
-        from periodic_tools.core.history.listing import most_runs
-
         most = most_runs(options["--last"])
         return {"action": "history", "name": next(iter(options["PATH"]), None), "most": most}
     wait = options["--wait"] or options["--follow"] or mode == "--stop"
@@ -74,16 +69,11 @@ def _request(mode: str, options: Arguments) -> dict[str, Any]:
 
 
 def _open_store(options: Arguments) -> Store | None:
-    from periodic_tools.core.store import open_store, store_url
-
     url = store_url(options["--store"])
     return open_store(url, options["--state"] or "") if url or options["--state"] else None
 
 
 def _ask_store(store: Store, request: dict[str, Any], state: str | None) -> dict[str, Any]:
-    from periodic_tools.cron.catalog import set_paused
-    from periodic_tools.cron.inquiry import stored_inquiry
-
     inquiry = stored_inquiry(store, f"--state {state}" if state and not store.shared else "this store")
     if request["action"] not in ("pause", "unpause"):
         return inquiry.answer(request)
@@ -97,12 +87,8 @@ def _show(mode: str, answer: dict[str, Any], request: dict[str, Any], as_json: b
     if mode == "--status" and as_json:
         cli.emit_json(answer)
     elif mode == "--status":
-        from periodic_tools.cron.status import format_status
-
         cli.emit(format_status(answer))
     elif mode == "--history":
-        from periodic_tools.core.history.listing import show_runs
-
         show_runs(answer["entries"] if "entries" in answer else _entries(answer["runs"]), request["most"], as_json)
     elif "output" in answer:  # a daemon streams it instead
         cli.emit_bytes(answer["output"])
@@ -112,14 +98,10 @@ def _show(mode: str, answer: dict[str, Any], request: dict[str, Any], as_json: b
 
 
 def _entries(runs: list[list[str]]) -> list[NamedEntry]:
-    from periodic_tools.core.history.entries import parse_entry
-
     return [(name, entry) for name, line in runs if (entry := parse_entry(line.removesuffix("\n")))]
 
 
 def _check(status: dict[str, Any], as_json: bool) -> int:
-    from periodic_tools.core.history.check import report_check
-
     if "store_error" in status:
         raise Failure(status["store_error"])
     jobs = status["jobs"]

@@ -22,9 +22,8 @@ higher, since the store may leave out runs in flight. A run counts from its clai
 off again if it never started, said "later" or was cut short.
 """
 
-from __future__ import annotations
-
 import time
+lazy from collections.abc import Callable, Sequence
 
 from periodic_tools.core.calendar.duration import format_duration
 from periodic_tools.core.errors import BUSY, Failure
@@ -42,17 +41,13 @@ from periodic_tools.cron.followers import Followers
 from periodic_tools.cron.output import KEPT_OUTPUT, ToLog, ToLogFile
 from periodic_tools.cron.planner import await_moment
 from periodic_tools.cron.specs import account_of
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable, Sequence
-
-    from periodic_tools.core.jobs.capture import Destination
-    from periodic_tools.core.jobs.outlet import OnWritten
-    from periodic_tools.core.jobs.runner import Run
-    from periodic_tools.cron.job import Job
-    from periodic_tools.cron.planner import Occasion, Planner
-    from periodic_tools.cron.site import Site
+lazy from periodic_tools.core.jobs.capture import Destination
+lazy from periodic_tools.core.jobs.outlet import OnWritten
+lazy from periodic_tools.core.jobs.runner import Run
+lazy from periodic_tools.cron.job import Job
+lazy from periodic_tools.cron.planner import Occasion, Planner
+lazy from periodic_tools.cron.site import Site
+lazy from periodic_tools.cron.spool import ToSpool
 
 _MAILED_HALF = 256 << 10
 _TAIL_LINES = 20
@@ -150,8 +145,6 @@ class CronRun(Owner):
         elif not job.discards_output:
             destinations.append(ToLog(site.loop, site.log, job.name, self._id, only_stderr=bool(site.spool)))
         if site.spool:
-            from periodic_tools.cron.spool import ToSpool
-
             destinations.append(ToSpool(site.spool, site.spool_outlet, job))
         return destinations
 

@@ -1,7 +1,5 @@
 """Putting the daemon together."""
 
-from __future__ import annotations
-
 from periodic_tools.core.calendar.duration import parse_duration
 from periodic_tools.core.store import store_url
 from periodic_tools.core.system.loop import Loop
@@ -12,11 +10,9 @@ from periodic_tools.cron.log import DaemonLog
 from periodic_tools.cron.service import Service
 from periodic_tools.cron.site import Site
 from periodic_tools.cron.specs import Specs
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from periodic_tools.core.cli import Arguments
-    from periodic_tools.cron.sources import Loaded, Sources
+lazy from periodic_tools.core.cli import Arguments
+lazy from periodic_tools.cron.sources import Loaded, Sources
+lazy from periodic_tools.cron.web import serve_http
 
 
 def serve(sources: Sources, loaded: Loaded, options: Arguments) -> int:
@@ -30,8 +26,6 @@ def serve(sources: Sources, loaded: Loaded, options: Arguments) -> int:
     addresses = [options["--listen"], options["--port"] and f":{options['--port']}"]
     address = next(filter(None, addresses + [file.address for file in loaded.files]), None)
     if address:
-        from periodic_tools.cron.web import serve_http
-
         prefix = "roadrunner_cron_" if any(file.is_roadrunner for file in loaded.files) else "pp_cron_"
         log.say("info", "listening", f"serving HTTP on port {serve_http(address, daemon, service, prefix)}")
     control = ControlServer(loop, options["--socket"], service.serve)

@@ -4,27 +4,22 @@ Reports are put together on the servers' threads, which only read, so that no jo
 one. Whatever changes something is handed to the loop.
 """
 
-from __future__ import annotations
-
 import os
 import time
 from queue import Empty, SimpleQueue
+lazy from collections.abc import Callable
+lazy from typing import Any
 
 from periodic_tools.core.errors import Failure
 from periodic_tools.core.jobs.capture import STDOUT
 from periodic_tools.cron import catalog
 from periodic_tools.cron.planner import Occasion
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable
-    from typing import Any
-
-    from periodic_tools.core.store.base import Store
-    from periodic_tools.cron.control import Caller
-    from periodic_tools.cron.daemon import Daemon
-    from periodic_tools.cron.inquiry import Inquiry
-    from periodic_tools.cron.job import Job
+lazy from periodic_tools.core.store.base import Store
+lazy from periodic_tools.core.store.memory import MemoryStore
+lazy from periodic_tools.cron.control import Caller
+lazy from periodic_tools.cron.daemon import Daemon
+lazy from periodic_tools.cron.inquiry import Inquiry
+lazy from periodic_tools.cron.job import Job
 
 _PATIENCE = 10
 
@@ -49,8 +44,6 @@ class Service:
         try:
             status = self._inquiry(self._ask_store).answer(request, private)
         except Failure as failure:  # the plan and the runs in progress are still worth showing
-            from periodic_tools.core.store.memory import MemoryStore
-
             status = self._inquiry(lambda task: task(MemoryStore(""))).answer(request, private)
             status["store_error"] = str(failure)
         daemon = self._daemon
@@ -107,8 +100,6 @@ class Service:
         return job
 
     def _inquiry(self, ask: Callable[[Callable[[Store], Any]], Any]) -> Inquiry:
-        from periodic_tools.cron.inquiry import Inquiry
-
         daemon = self._daemon
         active = [run.job for run in list(daemon.active)]
         jobs = daemon.planner.jobs | {job.name: job for job in active if job.name not in daemon.planner.jobs}

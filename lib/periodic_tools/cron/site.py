@@ -1,7 +1,5 @@
 """What all the daemon's runs share, and how a result is told."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 
 from periodic_tools.core.errors import Failure
@@ -13,17 +11,15 @@ from periodic_tools.core.jobs.runner import Runner
 from periodic_tools.core.system.supervisor import Supervisor
 from periodic_tools.cron import catalog
 from periodic_tools.cron.output import KEPT_OUTPUT, LOG_FILE_PATIENCE, ToLog
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from periodic_tools.core.alerts.courier import Courier
-    from periodic_tools.core.history.entries import Entry
-    from periodic_tools.core.jobs.tail import Tail
-    from periodic_tools.core.system.loop import Loop
-    from periodic_tools.cron.books import Books
-    from periodic_tools.cron.job import Job
-    from periodic_tools.cron.log import DaemonLog
-    from periodic_tools.cron.specs import Specs
+lazy from periodic_tools.core.alerts.channels import PING_BODY, News, subject_line
+lazy from periodic_tools.core.alerts.courier import AlarmNote, Courier
+lazy from periodic_tools.core.history.entries import Entry
+lazy from periodic_tools.core.jobs.tail import Tail
+lazy from periodic_tools.core.system.loop import Loop
+lazy from periodic_tools.cron.books import Books
+lazy from periodic_tools.cron.job import Job
+lazy from periodic_tools.cron.log import DaemonLog
+lazy from periodic_tools.cron.specs import Specs
 
 
 class JobCounts(Totals):
@@ -60,8 +56,6 @@ class Site:
     def courier(self) -> Courier:
         """It is made when a job first needs it, since its modules cost memory."""
         if self._courier is None:
-            from periodic_tools.core.alerts.courier import Courier
-
             self._courier = Courier(self.supervisor, self.pipes, self.specs.environment, self._complain)
         return self._courier
 
@@ -98,9 +92,6 @@ class Site:
         settings = job.alerts
         if not (settings.ping or settings.channels):
             return
-        from periodic_tools.core.alerts.channels import PING_BODY, News, subject_line
-        from periodic_tools.core.alerts.courier import AlarmNote
-
         tail = output.end(PING_BODY) if entry.has_run else entry.reason.encode(errors="replace")
         if settings.ping:
             self.courier.ping(job.name, settings.ping, entry.alarm_status, run_id, tail)

@@ -9,8 +9,6 @@ Both may block, and one thread makes all the calls. Two rules protect the jobs t
   writer. Neither wait lasts for ever.
 """
 
-from __future__ import annotations
-
 import os
 import stat
 import time
@@ -19,6 +17,7 @@ from periodic_tools.cron.job import Job, file_stem
 from periodic_tools.cron.jobfile import MOST_JOBS, JobFile, Reading
 from periodic_tools.cron.loading import load_file, name_clashes
 from periodic_tools.cron.survey import Survey, Version
+lazy from periodic_tools.core.system import procfs
 
 _SETTLING_TIME = 0.2
 _PATIENCE_WHILE_EMPTY = 5  # seconds without a further change
@@ -174,8 +173,6 @@ def _open_for_writing(paths: list[str]) -> set[str]:
     """Those that are, by a process that we can see."""
     if not paths:
         return set()
-    from periodic_tools.core.system import procfs
-
     wanted = {os.path.realpath(path): path for path in paths}
     found = set()
     for process in procfs.processes():

@@ -1,23 +1,18 @@
 """From a job to the JobSpec of its command or hook: the same in the daemon and in a run by hand."""
 
-from __future__ import annotations
-
 import os
 from functools import lru_cache
+lazy import resource
+lazy from datetime import tzinfo
 
 from periodic_tools.core.calendar.schedule import Schedule
 from periodic_tools.core.jobs.spec import JobSpec, Rules
 from periodic_tools.core.system.placement import Placement
 from periodic_tools.core.system.spawn import caller_environment, without_store
 from periodic_tools.core.system.tree import TAGS
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from datetime import tzinfo
-
-    from periodic_tools.core.system.accounts import Account
-    from periodic_tools.core.system.spawn import Environment
-    from periodic_tools.cron.job import Job
+lazy from periodic_tools.core.system.accounts import Account
+lazy from periodic_tools.core.system.spawn import Environment
+lazy from periodic_tools.cron.job import Job
 
 _HOOK_RULES = Rules().but(timeout=300)
 _DESCRIPTORS_PER_RUN = 4
@@ -54,8 +49,6 @@ class Specs:
         """Raise our limit on descriptors once many runs need it. Jobs keep the old one, but start more slowly."""
         if runs <= self._roomy_up_to or self._limits:
             return
-        import resource
-
         soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
         self._roomy_up_to = soft // _DESCRIPTORS_PER_RUN
         if runs > self._roomy_up_to and soft < hard:
@@ -79,8 +72,6 @@ def _scheduled_at(moment: float, zone: tzinfo | None) -> bytes:
 def account_of(job: Job) -> Account | None:
     if not job.user:
         return None
-    from periodic_tools.core.system.accounts import Account
-
     return Account(job.user)
 
 

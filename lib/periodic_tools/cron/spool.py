@@ -5,8 +5,6 @@ last-start, last-success and last-failure, each with the TIME of that attempt. A
 could not be written whole is never a success, and neither is its run.
 """
 
-from __future__ import annotations
-
 import os
 import time
 
@@ -15,13 +13,10 @@ from periodic_tools.core.files import make_folder, open_file, remove_file, renam
 from periodic_tools.core.jobs.capture import STDOUT, Destination
 from periodic_tools.core.jobs.result import LATER, OK
 from periodic_tools.cron.logfile import utc_time
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from periodic_tools.core.jobs.outlet import OnWritten, Outlet
-    from periodic_tools.core.jobs.result import Result
-    from periodic_tools.core.system.loop import Callback
-    from periodic_tools.cron.job import Job
+lazy from periodic_tools.core.jobs.outlet import OnWritten, Outlet
+lazy from periodic_tools.core.jobs.result import Result
+lazy from periodic_tools.core.system.loop import Callback
+lazy from periodic_tools.cron.job import Job
 
 
 class _SpoolFile:

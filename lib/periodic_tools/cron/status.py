@@ -1,18 +1,13 @@
 """--status for a person."""
 
-from __future__ import annotations
-
 import os
 import time
 from datetime import datetime
+lazy from typing import Any
 
 from periodic_tools.core.calendar.duration import format_duration
 from periodic_tools.core.errors import printable
 from periodic_tools.core.terminal import format_table, indent_output, paint, short_time, shorten, width
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
 
 _LONGEST_RESULT = 23
 _HEADER = ["JOB", "LAST RESULT", "LAST START", "TOOK", "NEXT RUN", "RUNNING"]

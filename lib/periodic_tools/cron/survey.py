@@ -1,7 +1,5 @@
 """One look at the PATH operands: which files count, and which version of each is there."""
 
-from __future__ import annotations
-
 import os
 import re
 import stat

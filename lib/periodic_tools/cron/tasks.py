@@ -1,7 +1,5 @@
 """Scheduling from a Python program. It installs no signal handler and reaps only its own children."""
 
-from __future__ import annotations
-
 import os
 import threading
 import time

@@ -1,7 +1,5 @@
 """The read-only HTTP server. It has threads of its own, so it can say that the loop is stuck."""
 
-from __future__ import annotations
-
 import io
 import json
 import socket

@@ -1,7 +1,5 @@
 """Reading the two YAML formats: a task file, and the cron section of .rr.yaml."""
 
-from __future__ import annotations
-
 import os
 import re
 from collections.abc import Iterator

@@ -1,7 +1,5 @@
 """YAML as nested text with line numbers. Nothing is guessed: `007` and `true` stay as typed."""
 
-from __future__ import annotations
-
 import os
 
 import yaml

@@ -16,9 +16,8 @@ A monitor that hears of a start and of no end raises the alarm. So it hears of n
 of its due parts may say "later".
 """
 
-from __future__ import annotations
-
 import os
+lazy from collections.abc import Callable
 
 from periodic_tools.core.alerts.channels import LARGEST_MAIL, PING_BODY, News, subject_line
 from periodic_tools.core.alerts.courier import AlarmNote, AlarmNoteWithSpare, Courier
@@ -34,18 +33,13 @@ from periodic_tools.core.system.signals import shell_status
 from periodic_tools.core.system.spawn import find_bash
 from periodic_tools.periodic.output import IntoLog, LogPipes
 from periodic_tools.periodic.survey import ALARMING_STATES, survey
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable
-
-    from periodic_tools.core.store.base import Store
-    from periodic_tools.core.system.loop import Callback
-    from periodic_tools.periodic.folders import Folder
-    from periodic_tools.periodic.parts import Part
-    from periodic_tools.periodic.plan import Plan
-    from periodic_tools.periodic.tally import Tally
-    from periodic_tools.periodic.workshop import PeriodicWorkshop
+lazy from periodic_tools.core.store.base import Store
+lazy from periodic_tools.core.system.loop import Callback
+lazy from periodic_tools.periodic.folders import Folder
+lazy from periodic_tools.periodic.parts import Part
+lazy from periodic_tools.periodic.plan import Plan
+lazy from periodic_tools.periodic.tally import Tally
+lazy from periodic_tools.periodic.workshop import PeriodicWorkshop
 
 # The config's functions and variables come on stdin. Bash refuses the read-only ones, which does no harm.
 _HOOK = 'source /proc/self/fd/0 2>/dev/null; exec </dev/null; eval "${}"'

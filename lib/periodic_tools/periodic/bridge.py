@@ -5,22 +5,20 @@ PERIODIC_ variable; three empty fields; the umask and working folder; shell code
 restores the config's functions and variables for hooks; the environment; an empty field.
 """
 
-from __future__ import annotations
-
 import os
 from codecs import BOM_UTF8
+lazy import resource
 
 from periodic_tools.core import errors
 from periodic_tools.core.errors import Failure, attempt
 from periodic_tools.core.system.builds import memory_file
 from periodic_tools.core.system.signals import FATAL_SIGNALS, describe_exit
 from periodic_tools.core.system.spawn import find_bash, move_up, parse_environment, spawn
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from periodic_tools.core.system.loop import Loop
-    from periodic_tools.core.system.placement import Placement
-    from periodic_tools.core.system.spawn import Environment
+lazy from periodic_tools.core.system.killer import end_trees_now
+lazy from periodic_tools.core.system.loop import Loop
+lazy from periodic_tools.core.system.placement import Placement
+lazy from periodic_tools.core.system.spawn import Environment
+lazy from periodic_tools.core.system.tree import Tree
 
 _LARGEST_CONFIG = 1 << 20
 _KINDS_OF_LIMIT = 16  # RLIM_NLIMITS
@@ -46,8 +44,6 @@ class Config:
 
     def placement(self, umask: int | None = None) -> Placement:
         """What a child must inherit from the config's shell, where that differs from what we have."""
-        from periodic_tools.core.system.placement import Placement
-
         return Placement(umask=None if umask == _own_umask() else umask)
 
     def close(self) -> None:
@@ -97,8 +93,6 @@ class SourcedConfig(Config):
         return False
 
     def placement(self, umask: int | None = None) -> Placement:
-        import resource
-
         placement = super().placement(self._umask if umask is None else umask)
         if self._folder and self._folder != os.readlink(b"/proc/self/cwd"):
             placement.folder = os.fsdecode(self._folder)
@@ -124,9 +118,6 @@ class SourcedConfig(Config):
         raise Failure(f"stopped while loading {self.path}", -number)
 
     def _end_bash(self) -> None:
-        from periodic_tools.core.system.killer import end_trees_now
-        from periodic_tools.core.system.tree import Tree
-
         tree = Tree()
         tree.since = 0
         tree.rooted_at(self._pid)

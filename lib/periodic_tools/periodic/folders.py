@@ -1,7 +1,5 @@
 """The folders of parts, each with its frequency."""
 
-from __future__ import annotations
-
 import os
 
 from periodic_tools.core.calendar.period import frequency_named, parse_frequency

@@ -1,7 +1,5 @@
 """Where things are: the config, and our own files."""
 
-from __future__ import annotations
-
 import os
 import sys
 

@@ -1,7 +1,5 @@
 """The log of one tick: our own lines, and the parts' output between them."""
 
-from __future__ import annotations
-
 import fcntl
 import os
 import time

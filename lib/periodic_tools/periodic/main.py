@@ -1,7 +1,5 @@
 """periodic's command line."""
 
-from __future__ import annotations
-
 import gc
 import os
 import sys
@@ -13,6 +11,9 @@ from periodic_tools.core.system.loop import Loop
 from periodic_tools.core.system.spawn import caller_environment
 from periodic_tools.periodic.bridge import Config, SourcedConfig, ToldByBash
 from periodic_tools.periodic.locations import absolute, default_folders, find_config
+lazy from periodic_tools.core.calendar.period import frequency_named
+lazy from periodic_tools.core.history.check import or_unknown
+lazy from periodic_tools.core.usage import at_most_one, check_combinations, parse
 
 USAGE = """Run each script in some folders once per period, and resume after a failure.
 
@@ -73,8 +74,6 @@ _DATES = {b"PP_DATE": "%Y%m%d", b"PP_DATETIME": "%Y%m%d_%H%M%S", b"PERIODIC_DAY"
 def main(argv: list[str]) -> int:
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     if _asks_for_check(argv):
-        from periodic_tools.core.history.check import or_unknown
-
         return or_unknown(lambda: _main(argv), argv)
     try:
         return _main(argv)
@@ -119,8 +118,6 @@ def _read_options(argv: list[str]) -> tuple[cli.Arguments, str | None]:
     """All the options, and the one that asks for a report, if any does."""
     if not any(word.startswith("-") for word in argv):  # an hourly tick has none, and docopt would double its time
         return {"SOURCE": argv}, None
-    from periodic_tools.core.usage import at_most_one, check_combinations, parse
-
     options = parse(USAGE, argv)
     mode = at_most_one(options, *_REPORTS, "--mark-done")
     check_combinations(options, _EXCLUDES, _NEEDS)
@@ -143,8 +140,6 @@ def _interpret(sources: list[str]) -> tuple[str | None, list[str]]:
 
 
 def _hint(word: str) -> str:
-    from periodic_tools.core.calendar.period import frequency_named
-
     if frequency_named(word):
         return f"; did you mean DIR:{word}?"
     if word.endswith(".sh"):

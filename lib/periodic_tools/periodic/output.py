@@ -7,8 +7,6 @@ The output of a part that runs beside others waits in a side file, and joins the
 piece. An heir moves all side files over before it passes on anything newer.
 """
 
-from __future__ import annotations
-
 import fcntl
 import os
 import sys
@@ -20,13 +18,10 @@ from periodic_tools.core.jobs.pipes import Pipes, pass_on
 from periodic_tools.core.jobs.relay import Relay
 from periodic_tools.core.system.heir import run_module
 from periodic_tools.periodic.log import APPENDING, side_file
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from periodic_tools.core.jobs.outlet import OnWritten
-    from periodic_tools.core.jobs.result import Result
-    from periodic_tools.core.system.supervisor import Supervisor
-    from periodic_tools.periodic.log import TickLog
+lazy from periodic_tools.core.jobs.outlet import OnWritten
+lazy from periodic_tools.core.jobs.result import Result
+lazy from periodic_tools.core.system.supervisor import Supervisor
+lazy from periodic_tools.periodic.log import TickLog
 
 _BLOCK = 1 << 20
 

@@ -1,17 +1,14 @@
 """Finding the parts in their folders."""
 
-from __future__ import annotations
-
 import os
+lazy import re
+lazy import warnings
+lazy from collections.abc import Callable, Sequence
+lazy from fnmatch import fnmatchcase
 
 from periodic_tools.core.errors import Failure, attempt
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable, Sequence
-
-    from periodic_tools.periodic.folders import Folder
-    from periodic_tools.periodic.settings import PeriodicSettings
+lazy from periodic_tools.periodic.folders import Folder
+lazy from periodic_tools.periodic.settings import PeriodicSettings
 
 NOT_EXECUTABLE = "not executable"
 MISNAMED = "its name does not count"
@@ -57,8 +54,6 @@ class Part:
 
     def matches(self, glob: str) -> bool:
         """By its name, its whole path, or the end of its path."""
-        from fnmatch import fnmatchcase
-
         if "/" not in glob:
             return glob == self.name or fnmatchcase(self.name, glob)
         pattern = os.path.normpath(glob)
@@ -115,9 +110,6 @@ def _name_rule(settings: PeriodicSettings) -> Callable[[str], object]:
 
 
 def _extended_regex(pattern: str) -> Callable[[str], object]:
-    import re
-    import warnings
-
     def translate(piece: re.Match[str]) -> str:
         """Python lacks named classes, and reads GNU's anchors as plain characters."""
         anchors = {r"\<": r"\b(?=\w)", r"\>": r"\b(?<=\w)", r"\`": r"\A", r"\'": r"\Z"}

@@ -1,9 +1,8 @@
 """--history and --logs. A part's history says where in which log each run's output lies."""
 
-from __future__ import annotations
-
 import os
 import time
+lazy from collections.abc import Iterator
 
 from periodic_tools.core.cli import emit
 from periodic_tools.core.errors import Failure, attempt, printable, warn
@@ -13,14 +12,9 @@ from periodic_tools.core.names import HOST
 from periodic_tools.periodic.log import side_file
 from periodic_tools.periodic.plan import select
 from periodic_tools.periodic.survey import is_running
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Iterator
-
-    from periodic_tools.core.history.entries import Entry
-    from periodic_tools.periodic.parts import Part
-    from periodic_tools.periodic.plan import Plan
+lazy from periodic_tools.core.history.entries import Entry
+lazy from periodic_tools.periodic.parts import Part
+lazy from periodic_tools.periodic.plan import Plan
 
 _FOLLOW_PAUSE = 0.2
 _BLOCK = 1 << 20

@@ -1,21 +1,17 @@
 """Which parts are due, and why the others are not."""
 
-from __future__ import annotations
-
 import os
 import time
 
 from periodic_tools.core.errors import Failure, warn
 from periodic_tools.core.store.part_names import PartsConfig
 from periodic_tools.periodic.parts import Inventory
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from periodic_tools.core.history.entries import Entry
-    from periodic_tools.core.store.base import Store
-    from periodic_tools.periodic.folders import Folder
-    from periodic_tools.periodic.parts import Part
-    from periodic_tools.periodic.settings import PeriodicSettings
+lazy from periodic_tools.core.history.entries import MARKED, Entry, History, add_entry
+lazy from periodic_tools.core.jobs.result import OK
+lazy from periodic_tools.core.store.base import Store
+lazy from periodic_tools.periodic.folders import Folder
+lazy from periodic_tools.periodic.parts import Part
+lazy from periodic_tools.periodic.settings import PeriodicSettings
 
 
 class NoSuchPart(Failure):
@@ -90,8 +86,6 @@ class Plan:
         return self.store.notes(list(map(self._history_name, parts)))
 
     def add_to_history(self, part: Part, entry: Entry) -> None:
-        from periodic_tools.core.history.entries import add_entry
-
         add_entry(self.store, self._history_name(part), entry, public=True)
 
     def lacks_previous(self, part: Part) -> bool:
@@ -106,9 +100,6 @@ class Plan:
 
     def make_due(self, part: Part) -> None:
         """Before a forced part starts, so that the next tick resumes it if this run does not finish it."""
-        from periodic_tools.core.history.entries import MARKED, Entry, History
-        from periodic_tools.core.jobs.result import OK
-
         marked_at = self.names.marked_at(part)
         if part.done and marked_at and not History(self.histories([part])[0]).last(OK, MARKED):
             self.add_to_history(part, Entry(MARKED, marked_at))  # the marker was the only sign of its last success

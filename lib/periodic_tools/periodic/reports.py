@@ -1,17 +1,15 @@
 """The calls of periodic that change nothing."""
 
-from __future__ import annotations
-
 from periodic_tools.core.cli import emit, emit_json
 from periodic_tools.core.errors import Failure, warn
 from periodic_tools.core.store import open_store
 from periodic_tools.core.system.spawn import find_program
 from periodic_tools.periodic.plan import Plan
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from periodic_tools.core.cli import Arguments
-    from periodic_tools.periodic.settings import PeriodicSettings
+lazy from periodic_tools.core.cli import Arguments
+lazy from periodic_tools.core.history.listing import most_runs
+lazy from periodic_tools.periodic.past import list_runs, show_logs
+lazy from periodic_tools.periodic.settings import PeriodicSettings
+lazy from periodic_tools.periodic.status import show_check, show_status
 
 
 def report(kind: str, settings: PeriodicSettings, options: Arguments, now: float) -> int:
@@ -41,14 +39,9 @@ def _verify_channels(settings: PeriodicSettings, may_warn: bool) -> None:
 
 def _show(kind: str, plan: Plan, options: Arguments) -> int:
     if kind in ("--status", "--check"):
-        from periodic_tools.periodic.status import show_check, show_status
-
         show = show_check if kind == "--check" else show_status
         return show(plan, options["--json"])
     if kind in ("--history", "--logs"):
-        from periodic_tools.core.history.listing import most_runs
-        from periodic_tools.periodic.past import list_runs, show_logs
-
         if kind == "--logs":
             return show_logs(plan, options["--logs"], options["--failed"], options["--follow"])
         return list_runs(plan, most_runs(options["--last"]), options["--json"])

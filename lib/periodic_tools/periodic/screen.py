@@ -1,22 +1,16 @@
 """What a person sees of a run: a line for each part on a terminal, and otherwise only failures."""
 
-from __future__ import annotations
-
 import os
 import time
+lazy from collections.abc import Callable
 
 from periodic_tools.core.calendar.duration import format_duration
 from periodic_tools.core.errors import error_line, printable
 from periodic_tools.core.terminal import indent_output, is_live, paint, shorten, width
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable
-
-    from periodic_tools.core.jobs.console import Printer
-    from periodic_tools.core.system.loop import Loop, Timer
-    from periodic_tools.periodic.log import TickLog
-    from periodic_tools.periodic.parts import Part
+lazy from periodic_tools.core.jobs.console import Printer
+lazy from periodic_tools.core.system.loop import Loop, Timer
+lazy from periodic_tools.periodic.log import TickLog
+lazy from periodic_tools.periodic.parts import Part
 
 _COLOURS = {"ok": "green", "FAIL": "red", "skip": "dim", "run": "yellow", "later": "yellow", "retry": "yellow"}
 

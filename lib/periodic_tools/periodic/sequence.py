@@ -4,8 +4,6 @@ A stage is one part, or with PERIODIC_JOBS the parts of one folder that share a 
 Each stage has a runner of its own, and the next begins when all of its parts are recorded.
 """
 
-from __future__ import annotations
-
 import os
 import time
 
@@ -17,14 +15,11 @@ from periodic_tools.core.system.signals import shell_status
 from periodic_tools.core.terminal import short_time
 from periodic_tools.periodic.settings import STOPS_NOTHING, STOPS_RUN
 from periodic_tools.periodic.task import PartTask
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from periodic_tools.core.errors import Failure
-    from periodic_tools.periodic.folders import Folder
-    from periodic_tools.periodic.parts import Part
-    from periodic_tools.periodic.tally import PartEnding
-    from periodic_tools.periodic.task import Bench
+lazy from periodic_tools.core.errors import Failure
+lazy from periodic_tools.periodic.folders import Folder
+lazy from periodic_tools.periodic.parts import Part
+lazy from periodic_tools.periodic.tally import PartEnding
+lazy from periodic_tools.periodic.task import Bench
 
 _DESCRIPTORS_PER_PART = 7  # its lock, side file and pending marker, two pipes, and its share of spares and lifelines
 

@@ -1,8 +1,7 @@
 """periodic's settings: checked once, from the config's variables and the command line."""
 
-from __future__ import annotations
-
 import os
+lazy from difflib import get_close_matches
 
 from periodic_tools.core.alerts.settings import ALERT_KEYS, AlertSettings, check_ping_url
 from periodic_tools.core.calendar.duration import parse_duration
@@ -13,11 +12,8 @@ from periodic_tools.core.store.part_names import ROOT_LOCKFILE
 from periodic_tools.core.values import whole_number, yes_or_no
 from periodic_tools.periodic.folders import Folder, base_folder
 from periodic_tools.periodic.locations import absolute, default_folders, users_state
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from periodic_tools.core.cli import Arguments
-    from periodic_tools.periodic.bridge import Config
+lazy from periodic_tools.core.cli import Arguments
+lazy from periodic_tools.periodic.bridge import Config
 
 # How far a failure reaches.
 STOPS_RUN = "run"
@@ -142,8 +138,6 @@ class PeriodicSettings:
         """A config may have variables of its own, so in a plain call only a near miss is worth a word."""
         likeness = 0.66 if is_asked_to_check else 0.8
         for name in self.config.variables.keys() - self._asked:
-            from difflib import get_close_matches
-
             known = [each.removeprefix("PERIODIC_") for each in self._asked]
             for meant in get_close_matches(name.upper().removeprefix("PERIODIC_"), known, 1, likeness):
                 warn(f"{name} is not a setting; did you mean PERIODIC_{meant}?")

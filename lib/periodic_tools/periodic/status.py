@@ -1,7 +1,5 @@
 """--status and --check: did it run, what failed, what comes next."""
 
-from __future__ import annotations
-
 import os
 import time
 
@@ -17,12 +15,9 @@ from periodic_tools.core.names import HOST
 from periodic_tools.core.terminal import format_table, indent_output, paint, short_time
 from periodic_tools.periodic.parts import BROKEN_LINK, MISNAMED
 from periodic_tools.periodic.survey import ALARMING_STATES, BLOCKED, DISABLED, DONE, OVERDUE, survey
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from periodic_tools.core.history.entries import Entry
-    from periodic_tools.periodic.plan import Plan
-    from periodic_tools.periodic.survey import PartStanding
+lazy from periodic_tools.core.history.entries import Entry
+lazy from periodic_tools.periodic.plan import Plan
+lazy from periodic_tools.periodic.survey import PartStanding
 
 _COLOURS = {DONE: "green", RUNNING: "yellow", LATER: "yellow", FAILED: "red", OVERDUE: "red", BLOCKED: "red"}
 _TAIL_LINES = 10

@@ -1,12 +1,8 @@
 """What a run has to tell."""
 
-from __future__ import annotations
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from periodic_tools.core.errors import Failure
-    from periodic_tools.core.jobs.result import Result
-    from periodic_tools.periodic.parts import Part
+lazy from periodic_tools.core.errors import Failure
+lazy from periodic_tools.core.jobs.result import Result
+lazy from periodic_tools.periodic.parts import Part
 
 
 class PartEnding:

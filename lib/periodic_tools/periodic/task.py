@@ -8,10 +8,9 @@
 Calls to the store go through the clerk, so a slow database delays no timeout.
 """
 
-from __future__ import annotations
-
 import os
 import time
+lazy from collections.abc import Callable, Sequence
 
 from periodic_tools.core.calendar.duration import format_duration
 from periodic_tools.core.errors import Failure
@@ -25,20 +24,16 @@ from periodic_tools.periodic.output import IntoLog, IntoSideFile, LogPipes, RunP
 from periodic_tools.periodic.screen import LiveLine
 from periodic_tools.periodic.settings import STOPS_NOTHING
 from periodic_tools.periodic.tally import PartEnding
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable, Sequence
-
-    from periodic_tools.core.jobs.capture import Destination
-    from periodic_tools.core.jobs.outlet import OnWritten
-    from periodic_tools.core.jobs.runner import Run
-    from periodic_tools.core.store.base import Lock, PendingMark
-    from periodic_tools.periodic.alerts import PeriodicAlerts
-    from periodic_tools.periodic.parts import Part
-    from periodic_tools.periodic.plan import Plan
-    from periodic_tools.periodic.tally import Tally
-    from periodic_tools.periodic.workshop import PeriodicWorkshop
+lazy from periodic_tools.core.jobs.capture import Destination
+lazy from periodic_tools.core.jobs.outlet import OnWritten
+lazy from periodic_tools.core.jobs.runner import Run
+lazy from periodic_tools.core.store.base import Lock, PendingMark
+lazy from periodic_tools.core.store.holders import describe
+lazy from periodic_tools.periodic.alerts import PeriodicAlerts
+lazy from periodic_tools.periodic.parts import Part
+lazy from periodic_tools.periodic.plan import Plan
+lazy from periodic_tools.periodic.tally import Tally
+lazy from periodic_tools.periodic.workshop import PeriodicWorkshop
 
 _LONGEST_TAIL = 256 << 10
 
@@ -211,8 +206,6 @@ class PartTask(Owner):
         self._plan.names.check_writable()
         self._lock = store.lock(name)
         if not self._lock:
-            from periodic_tools.core.store.holders import describe
-
             return describe(store.holders(name))
         if not part.forced and store.is_done(part.marker, part.key):  # by another config, just now
             part.skip = f"done for {part.key}"

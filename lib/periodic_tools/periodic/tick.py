@@ -11,8 +11,6 @@ The exit status is the first of these that applies: death by the signal that sto
 part failed or the run was cut short; BUSY if someone else had a lock; 0.
 """
 
-from __future__ import annotations
-
 import os
 import time
 
@@ -23,14 +21,18 @@ from periodic_tools.periodic.parts import BROKEN_LINK, NOT_EXECUTABLE
 from periodic_tools.periodic.plan import NoSuchPart, Plan
 from periodic_tools.periodic.screen import Screen
 from periodic_tools.periodic.tally import Tally
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from periodic_tools.core.store.base import Lock, Store
-    from periodic_tools.core.system.loop import Callback, Loop
-    from periodic_tools.periodic.alerts import PeriodicAlerts
-    from periodic_tools.periodic.settings import PeriodicSettings
-    from periodic_tools.periodic.workshop import PeriodicWorkshop
+lazy from periodic_tools.core.history.entries import MARKED, Entry, History
+lazy from periodic_tools.core.jobs.result import LATER, OK, SKIPPED
+lazy from periodic_tools.core.jobs.tail import last_lines
+lazy from periodic_tools.core.store.base import Lock, Store
+lazy from periodic_tools.core.store.holders import describe
+lazy from periodic_tools.core.system.loop import Callback, Loop
+lazy from periodic_tools.periodic.alerts import PeriodicAlerts
+lazy from periodic_tools.periodic.metrics import write_metrics
+lazy from periodic_tools.periodic.sequence import PartSequence
+lazy from periodic_tools.periodic.settings import PeriodicSettings
+lazy from periodic_tools.periodic.task import Bench
+lazy from periodic_tools.periodic.workshop import PeriodicWorkshop
 
 _SUSPICIOUS_AGE = 86400
 _TAIL_LINES = 20
@@ -100,8 +102,6 @@ class Tick:
             self._run_parts(plan, is_idle)
         metrics_file = self._settings.metrics_file
         if metrics_file and (plan.to_mark or not is_idle or plan.store.shared or not os.path.exists(metrics_file)):
-            from periodic_tools.periodic.metrics import write_metrics
-
             self._use_store(lambda: write_metrics(plan))
 
     def _run_parts(self, plan: Plan, is_idle: bool) -> None:
@@ -113,9 +113,6 @@ class Tick:
                 screen.skipped(file)
             screen.summarise({"skipped": len(plan.inventory.files)})
         else:
-            from periodic_tools.periodic.sequence import PartSequence
-            from periodic_tools.periodic.task import Bench
-
             workshop, alerts = self._call_crew()
             if plan.redone:
                 workshop.ask(plan.make_redone_due)
@@ -142,9 +139,6 @@ class Tick:
 
     def _name_newly_disabled(self, plan: Plan, screen: Screen) -> None:
         """An editor or a copy may have dropped the execute bit. The history remembers that we have said so."""
-        from periodic_tools.core.history.entries import Entry, History
-        from periodic_tools.core.jobs.result import SKIPPED
-
         parts = plan.inventory.disabled
         for part, note in zip(parts, plan.histories(parts), strict=True):
             last = History(note).last()
@@ -164,9 +158,6 @@ class Tick:
 
     def _call_crew(self) -> tuple[PeriodicWorkshop, PeriodicAlerts]:
         if not self._crew:
-            from periodic_tools.periodic.alerts import PeriodicAlerts
-            from periodic_tools.periodic.workshop import PeriodicWorkshop
-
             workshop = PeriodicWorkshop(self._settings, self._store, self._log, self._loop)
             self._crew = (workshop, PeriodicAlerts(workshop, self._plan, self._tally))
         return self._crew
@@ -195,9 +186,6 @@ class Tick:
         return BUSY if tally.is_busy else 0
 
     def _show_outcome(self, workshop: PeriodicWorkshop, trouble: Failure | None) -> None:
-        from periodic_tools.core.jobs.result import LATER, OK
-        from periodic_tools.core.jobs.tail import last_lines
-
         screen = workshop.screen
         failures = self._tally.failures
         if trouble and all(ending.result.reason != str(trouble) for ending in failures):
@@ -218,8 +206,6 @@ class Tick:
 
 def _explain_busy(plan: Plan, name: str, same_config: bool) -> None:
     """An hourly tick often meets its own earlier run. Anything else could stop the work for good."""
-    from periodic_tools.core.store.holders import describe
-
     holders = plan.store.holders(name)
     settings = plan.settings
     by_hand = os.isatty(2) or settings.force or settings.force_from or settings.only or settings.mark_done
@@ -230,8 +216,6 @@ def _explain_busy(plan: Plan, name: str, same_config: bool) -> None:
 
 
 def _mark_done(plan: Plan) -> None:
-    from periodic_tools.core.history.entries import MARKED, Entry
-
     for part in plan.to_mark:
         lock = plan.store.lock(plan.names.part_lock(part))
         if lock is None:

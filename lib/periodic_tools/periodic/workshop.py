@@ -1,8 +1,7 @@
 """periodic's workshop: what the parts and the alerts of one run share, and why the run was stopped."""
 
-from __future__ import annotations
-
 import os
+lazy from collections.abc import Callable
 
 from periodic_tools.core.errors import Failure
 from periodic_tools.core.jobs.console import BROKEN_PIPE
@@ -10,19 +9,11 @@ from periodic_tools.core.jobs.workshop import Workshop
 from periodic_tools.core.system.signals import GRACE, signal_name
 from periodic_tools.core.system.spawn import without_store
 from periodic_tools.periodic.screen import Screen
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable
-    from typing import TypeVar
-
-    from periodic_tools.core.store.base import Store
-    from periodic_tools.core.system.loop import Loop
-    from periodic_tools.core.system.spawn import Environment
-    from periodic_tools.periodic.log import TickLog
-    from periodic_tools.periodic.settings import PeriodicSettings
-
-    Answer = TypeVar("Answer")
+lazy from periodic_tools.core.store.base import Store
+lazy from periodic_tools.core.system.loop import Loop
+lazy from periodic_tools.core.system.spawn import Environment
+lazy from periodic_tools.periodic.log import TickLog
+lazy from periodic_tools.periodic.settings import PeriodicSettings
 
 
 class PeriodicWorkshop(Workshop):
@@ -39,7 +30,7 @@ class PeriodicWorkshop(Workshop):
         if store:
             self.use_store(store)
 
-    def ask(self, task: Callable[[], Answer]) -> Answer:
+    def ask[Answer](self, task: Callable[[], Answer]) -> Answer:
         """Have the clerk call the store, and run the loop until it answers. Not for use inside a loop's callback.
 
         A signal ends the wait by closing the store. The Failure is then the stop, which is its cause.

@@ -1,26 +1,20 @@
 """A callback: a command or exported function, whose calls are the jobs of a runner with one slot."""
 
-from __future__ import annotations
-
 import os
+lazy from collections.abc import Callable, Sequence
 
 from periodic_tools.core.jobs.relay import Relay
 from periodic_tools.core.jobs.runner import Owner, Runner
 from periodic_tools.core.jobs.spec import JobSpec, Rules
 from periodic_tools.sched.workers import Workers, is_function, locate
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable, Sequence
-
-    from periodic_tools.core.jobs.capture import Destination
-    from periodic_tools.core.jobs.console import Console
-    from periodic_tools.core.jobs.pipes import Pipes
-    from periodic_tools.core.jobs.result import Result
-    from periodic_tools.core.jobs.runner import Run
-    from periodic_tools.core.system.spawn import Environment
-    from periodic_tools.core.system.supervisor import Supervisor
-    from periodic_tools.sched.clock import BatchClock
+lazy from periodic_tools.core.jobs.capture import Destination
+lazy from periodic_tools.core.jobs.console import Console
+lazy from periodic_tools.core.jobs.pipes import Pipes
+lazy from periodic_tools.core.jobs.result import Result
+lazy from periodic_tools.core.jobs.runner import Run
+lazy from periodic_tools.core.system.spawn import Environment
+lazy from periodic_tools.core.system.supervisor import Supervisor
+lazy from periodic_tools.sched.clock import BatchClock
 
 
 class UserCallback:

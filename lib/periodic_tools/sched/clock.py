@@ -1,16 +1,11 @@
 """A batch's two timeouts, idle and total, for pp_sched and the shell library."""
 
-from __future__ import annotations
+lazy from collections.abc import Callable
 
 from periodic_tools.core.jobs.countdown import Countdown
 from periodic_tools.core.system.timekeeper import LAST_CHANCE
 from periodic_tools.sched.endings import IDLE_TIMEOUT, TOTAL_TIMEOUT
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable
-
-    from periodic_tools.core.system.supervisor import Child, Supervisor
+lazy from periodic_tools.core.system.supervisor import Child, Supervisor
 
 
 class BatchClock:

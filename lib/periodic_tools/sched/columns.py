@@ -1,9 +1,9 @@
 """An ID's columns. The ID stays one value everywhere, and its columns are parsed from it when they are needed."""
 
-from __future__ import annotations
-
 import os
 import re
+lazy import csv
+lazy from difflib import get_close_matches
 
 from periodic_tools.core.errors import Failure
 
@@ -21,8 +21,6 @@ class Columns:
         return os.fsdecode(name).casefold() in self._folded_names()
 
     def similar_name(self, name: bytes) -> bool:
-        from difflib import get_close_matches
-
         return bool(get_close_matches(os.fsdecode(name).casefold(), self._folded_names(), 1, 0.85))
 
     def place(self, key: int | bytes) -> int:
@@ -76,8 +74,6 @@ class Csv(Columns):
     """
 
     def __init__(self, delimiter: str | None) -> None:
-        import csv
-
         super().__init__()
         self._reader = csv.reader
         self.error = csv.Error

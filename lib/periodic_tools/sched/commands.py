@@ -1,17 +1,13 @@
 """Cutting the ready IDs into commands: how many IDs each gets, its number, and its arguments."""
 
-from __future__ import annotations
-
 import os
+lazy import shlex
 
 from periodic_tools.sched.sizing import AutoSize, FixedSize, argument_room, bytes_needed
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from periodic_tools.core.system.spawn import Environment
-    from periodic_tools.sched.feed import Feed
-    from periodic_tools.sched.group import Group
-    from periodic_tools.sched.settings import BatchSettings
+lazy from periodic_tools.core.system.spawn import Environment
+lazy from periodic_tools.sched.feed import Feed
+lazy from periodic_tools.sched.group import Group
+lazy from periodic_tools.sched.settings import BatchSettings
 
 
 class Command:
@@ -52,8 +48,6 @@ class CommandMaker:
 
     def quoted(self, command: Command) -> bytes:
         """As a line that a shell would run."""
-        import shlex
-
         settings = self._settings
         if settings.evaluates:
             return command.argv[0] + b"\n"

@@ -1,20 +1,14 @@
 """The control FIFO: plain lines, and abort records framed by the bytes 0x02 and 0x03."""
 
-from __future__ import annotations
-
 import os
 import stat
+lazy from collections.abc import Callable
 
 from periodic_tools.core.errors import Failure, attempt
 from periodic_tools.core.files import remove_file
 from periodic_tools.core.places import Place
 from periodic_tools.core.values import whole_number
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable
-
-    from periodic_tools.core.system.loop import Loop
+lazy from periodic_tools.core.system.loop import Loop
 
 _LONGEST_LINE = 1 << 20
 

@@ -5,16 +5,11 @@ An ID that another host or a killed run's job holds is due after a while, with a
 Under --keep-order an ID may keep its place in the output meanwhile.
 """
 
-from __future__ import annotations
-
 from periodic_tools.core.shortcuts import deque
 from periodic_tools.sched.group import Backlog
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from periodic_tools.core.system.loop import Loop, Timer
-    from periodic_tools.sched.group import Group
-    from periodic_tools.sched.turns import Ticket, Turns
+lazy from periodic_tools.core.system.loop import Loop, Timer
+lazy from periodic_tools.sched.group import Group
+lazy from periodic_tools.sched.turns import Ticket, Turns
 
 _SHORTEST_WAIT = 0.02
 _LONGEST_WAIT = 0.5

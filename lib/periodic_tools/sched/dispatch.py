@@ -12,10 +12,9 @@ The runner does all that lies between. This module adds only what belongs to a b
 All of it runs on the loop's thread.
 """
 
-from __future__ import annotations
-
 import os
 import time
+lazy from collections.abc import Callable, Sequence
 
 from periodic_tools.core.calendar.duration import format_duration, parse_duration
 from periodic_tools.core.jobs.relay import Relay
@@ -28,22 +27,18 @@ from periodic_tools.sched.clock import BatchClock
 from periodic_tools.sched.commands import CommandMaker
 from periodic_tools.sched.endings import IDLE_TIMEOUT
 from periodic_tools.sched.workers import SLOT
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable, Sequence
-
-    from periodic_tools.core.jobs.capture import Destination
-    from periodic_tools.core.jobs.launcher import Launcher
-    from periodic_tools.core.jobs.outlet import OnWritten
-    from periodic_tools.core.jobs.runner import Run
-    from periodic_tools.sched.callbacks import UserCallback
-    from periodic_tools.sched.commands import Command
-    from periodic_tools.sched.feed import Feed
-    from periodic_tools.sched.settings import BatchSettings
-    from periodic_tools.sched.tally import BatchTally
-    from periodic_tools.sched.turns import Ticket, Turns
-    from periodic_tools.sched.workshop import BatchWorkshop
+lazy from periodic_tools.core.jobs.capture import Destination
+lazy from periodic_tools.core.jobs.launcher import Launcher
+lazy from periodic_tools.core.jobs.outlet import OnWritten
+lazy from periodic_tools.core.jobs.runner import Run
+lazy from periodic_tools.sched.callbacks import UserCallback
+lazy from periodic_tools.sched.commands import Command
+lazy from periodic_tools.sched.feed import Feed
+lazy from periodic_tools.sched.result_files import ResultFiles
+lazy from periodic_tools.sched.settings import BatchSettings
+lazy from periodic_tools.sched.tally import BatchTally
+lazy from periodic_tools.sched.turns import Ticket, Turns
+lazy from periodic_tools.sched.workshop import BatchWorkshop
 
 _MOST_UNWRITTEN_JOBS = 10_000  # that have ended, and whose output waits for its turn or its reader
 _MOST_UNWRITTEN_IDS = 200_000
@@ -293,8 +288,6 @@ class BatchJob(Owner):
         folder = self._dispatcher.settings.results
         if folder is None:
             return [self._relay]
-        from periodic_tools.sched.result_files import ResultFiles
-
         return [self._relay, ResultFiles(folder, self.command.group.ids[0], self._dispatcher.workshop.fail)]
 
     def before_start(self, run: Run) -> Sequence[int]:

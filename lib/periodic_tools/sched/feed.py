@@ -1,19 +1,13 @@
 """From the input to the dispatcher: the IDs that are ready to run. This is the feed without a journal."""
 
-from __future__ import annotations
-
 import sys
+lazy from collections.abc import Sequence
 
 from periodic_tools.sched.group import Backlog
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Sequence
-
-    from periodic_tools.core.jobs.outlet import OnWritten
-    from periodic_tools.sched.group import Group
-    from periodic_tools.sched.inputs import Input
-    from periodic_tools.sched.tally import BatchTally
+lazy from periodic_tools.core.jobs.outlet import OnWritten
+lazy from periodic_tools.sched.group import Group
+lazy from periodic_tools.sched.inputs import Input
+lazy from periodic_tools.sched.tally import BatchTally
 
 
 class Feed:

@@ -1,14 +1,10 @@
 """IDs travel in groups, so that what is done for each of a million IDs is done inside list operations."""
 
-from __future__ import annotations
+lazy from collections.abc import Sequence
 
 from periodic_tools.core.shortcuts import deque
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Sequence
-
-    Params = dict[bytes, bytes]
+type Params = dict[bytes, bytes]
 
 
 class Group:

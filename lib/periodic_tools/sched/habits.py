@@ -1,7 +1,5 @@
 """What people type from xargs and GNU parallel: accept it where it means the same, or say what to write."""
 
-from __future__ import annotations
-
 from periodic_tools.core.errors import Failure
 
 _BATCH = "write --batch N for N IDs to a command; one ID to a command is the default"

@@ -1,10 +1,9 @@
 """From the records of the sources to numbered IDs: plain, as rows of a table, with parameters, or combined."""
 
-from __future__ import annotations
-
 import itertools
 import os
 from codecs import BOM_UTF8
+lazy from collections.abc import Callable, Iterator
 
 from periodic_tools.core.calendar.duration import parse_duration
 from periodic_tools.core.errors import Failure
@@ -12,14 +11,9 @@ from periodic_tools.sched.columns import Columns, Combined, Csv, Separated, esca
 from periodic_tools.sched.group import Group
 from periodic_tools.sched.records import LONGEST_RECORD, too_long
 from periodic_tools.sched.sources import Reader, Source
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable, Iterator
-
-    from periodic_tools.core.system.loop import Loop
-    from periodic_tools.sched.group import Params
-    from periodic_tools.sched.settings import BatchSettings
+lazy from periodic_tools.core.system.loop import Loop
+lazy from periodic_tools.sched.group import Params
+lazy from periodic_tools.sched.settings import BatchSettings
 
 _COMBINATIONS_AT_ONCE = 2048
 _MOST_ACCOUNTED_FOR = 1_000_000  # combinations that a stopped batch still lists

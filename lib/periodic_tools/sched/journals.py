@@ -1,14 +1,9 @@
 """Opening the journal that --resume names, with the note that says which command wrote it."""
 
-from __future__ import annotations
-
 from periodic_tools.core.errors import Failure
 from periodic_tools.core.names import digest
 from periodic_tools.core.store import open_store, store_url
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from periodic_tools.sched.settings import BatchSettings
+lazy from periodic_tools.sched.settings import BatchSettings
 
 
 class OpenJournal:

@@ -1,5 +1,9 @@
 """pp_sched: run a job for each ID on standard input, several at a time."""
 
+lazy from periodic_tools.core.usage import parse
+lazy from periodic_tools.sched import habits, session
+lazy from periodic_tools.sched.shell.engine import serve
+
 USAGE = """Run COMMAND for each ID, such as a file's name, several at a time.
 
 Usage:
@@ -72,13 +76,6 @@ The status is 123 if a job failed or timed out.
 
 def main(argv: list[str]) -> int:
     if argv[:1] == ["--serve-shell"]:  # pp_sched.sh starts us so; no person does
-        from periodic_tools.sched.shell.engine import serve
-
         return serve(argv[1:])
-    from periodic_tools.core.usage import parse
-    from periodic_tools.sched import habits
-
     options = parse(USAGE, habits.check_options(argv, USAGE), options_first=True, hints=habits.HINTS)
-    from periodic_tools.sched import session
-
     return session.run(options)

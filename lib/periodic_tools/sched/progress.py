@@ -1,19 +1,16 @@
 """The progress bar, for a terminal."""
 
-from __future__ import annotations
-
 import os
 import stat
 import time
 
-from periodic_tools.core.terminal import is_live, width
+lazy from tqdm import tqdm
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from periodic_tools.core.jobs.console import Console
-    from periodic_tools.core.jobs.runner import Runner
-    from periodic_tools.sched.inputs import Input
-    from periodic_tools.sched.tally import BatchTally
+from periodic_tools.core.terminal import is_live, width
+lazy from periodic_tools.core.jobs.console import Console
+lazy from periodic_tools.core.jobs.runner import Runner
+lazy from periodic_tools.sched.inputs import Input
+lazy from periodic_tools.sched.tally import BatchTally
 
 
 class ProgressBar:
@@ -47,8 +44,6 @@ class ProgressBar:
             remark += f", {self._tally.failed} failed"
 
         def render() -> str:  # on the printer's thread, where the import delays no timeout
-            from tqdm import tqdm
-
             return tqdm.format_meter(settled, total, elapsed, width(2) - 1, unit="job", postfix=remark, initial=skipped)
 
         if not self._console.stderr.backlog:

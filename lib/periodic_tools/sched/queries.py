@@ -1,8 +1,7 @@
 """The calls that run no job: --dry-run, --done and --forget."""
 
-from __future__ import annotations
-
 import os
+lazy from collections.abc import Iterator
 
 from periodic_tools.sched.commands import CommandMaker
 from periodic_tools.sched.endings import JOB_FAILED
@@ -10,16 +9,11 @@ from periodic_tools.sched.feed import Feed
 from periodic_tools.sched.inputs import open_input
 from periodic_tools.sched.records import LINES
 from periodic_tools.sched.tally import BatchTally
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Iterator
-
-    from periodic_tools.sched.group import Group
-    from periodic_tools.sched.inputs import Input
-    from periodic_tools.sched.journals import OpenJournal
-    from periodic_tools.sched.settings import BatchSettings
-    from periodic_tools.sched.workshop import BatchWorkshop
+lazy from periodic_tools.sched.group import Group
+lazy from periodic_tools.sched.inputs import Input
+lazy from periodic_tools.sched.journals import OpenJournal
+lazy from periodic_tools.sched.settings import BatchSettings
+lazy from periodic_tools.sched.workshop import BatchWorkshop
 
 _QUICK = 0.001  # what a dry run supposes that a command takes
 _AT_ONCE = 10_000
@@ -29,8 +23,6 @@ def answer(workshop: BatchWorkshop, settings: BatchSettings) -> None:
     if settings.journal is None:
         _print_commands(workshop, settings, None)
         return
-    from periodic_tools.sched.journals import OpenJournal
-
     if settings.forgets and _is_empty(OpenJournal(settings.journal, settings, read_only=True)):
         workshop.warn(f"nothing is forgotten: {settings.journal} records no ID")
         return

@@ -1,18 +1,13 @@
 """Writing to the journal. What gathers while one write is in flight shares the next."""
 
-from __future__ import annotations
+lazy from collections.abc import Callable
 
 from periodic_tools.core.system.loop import ignore
 from periodic_tools.core.system.threads import Clerk
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable
-
-    from periodic_tools.core.errors import Failure
-    from periodic_tools.core.jobs.outlet import OnWritten
-    from periodic_tools.core.system.loop import Loop
-    from periodic_tools.sched.journals import OpenJournal
+lazy from periodic_tools.core.errors import Failure
+lazy from periodic_tools.core.jobs.outlet import OnWritten
+lazy from periodic_tools.core.system.loop import Loop
+lazy from periodic_tools.sched.journals import OpenJournal
 
 _SYNC_DELAY = 0.02  # a record is safe from kill -9 at once, and from a power cut this much later
 

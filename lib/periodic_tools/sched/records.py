@@ -1,9 +1,8 @@
 """Cutting a stream of bytes into records: lines, words, or whatever a separator ends. Pure."""
 
-from __future__ import annotations
-
 import os
 from codecs import BOM_UTF8
+lazy import re
 
 from periodic_tools.core.errors import Failure
 
@@ -81,8 +80,6 @@ def parse_separator(text: str) -> bytes:
     """The operand of -d: one character, or an escape such as \\t, \\0, \\054 or \\x2c."""
     if len(text) == 1:
         return os.fsencode(text)
-    import re
-
     if not re.fullmatch(r"\\([abfnrtv\\]|[0-3]?[0-7]{1,2}|x[0-9a-fA-F]{2})", text):
         raise Failure(f"--delimiter must be one character, or an escape such as \\t or \\x2c, not '{text}'")
     return text.encode().decode("unicode_escape").encode("latin-1")

@@ -1,21 +1,15 @@
 """--results: a job's stdout and stderr as two files, named after its ID."""
 
-from __future__ import annotations
-
 import os
 from urllib.parse import quote_from_bytes
+lazy from collections.abc import Callable
 
 from periodic_tools.core.errors import Failure
 from periodic_tools.core.files import Replacement
 from periodic_tools.core.jobs.capture import STDERR, STDOUT, Destination
 from periodic_tools.core.names import digest
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable
-
-    from periodic_tools.core.jobs.outlet import OnWritten
-    from periodic_tools.core.jobs.result import Result
+lazy from periodic_tools.core.jobs.outlet import OnWritten
+lazy from periodic_tools.core.jobs.result import Result
 
 _SUFFIXES = {STDOUT: ".stdout", STDERR: ".stderr"}
 _LONGEST_NAME = 200

@@ -14,9 +14,8 @@ A journal may limit the IDs that we have at once. Small shares of that limit go 
 ahead and to running commands. The rest is for IDs that wait for a retry, or for their turn to write.
 """
 
-from __future__ import annotations
-
 import os
+lazy from collections.abc import Callable, Sequence
 
 from periodic_tools.core.jobs.result import FAILED, Result
 from periodic_tools.core.system.loop import ignore
@@ -24,21 +23,16 @@ from periodic_tools.sched.deferred import Deferred
 from periodic_tools.sched.feed import Feed
 from periodic_tools.sched.group import Backlog
 from periodic_tools.sched.recorder import Recorder
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable, Sequence
-
-    from periodic_tools.core.errors import Failure
-    from periodic_tools.core.jobs.outlet import OnWritten
-    from periodic_tools.core.store.journal import Carrier, Taken
-    from periodic_tools.core.system.loop import Loop, Timer
-    from periodic_tools.core.system.threads import Clerk
-    from periodic_tools.sched.group import Group
-    from periodic_tools.sched.inputs import Input
-    from periodic_tools.sched.journals import OpenJournal
-    from periodic_tools.sched.tally import BatchTally
-    from periodic_tools.sched.turns import Turns
+lazy from periodic_tools.core.errors import Failure
+lazy from periodic_tools.core.jobs.outlet import OnWritten
+lazy from periodic_tools.core.store.journal import Carrier, Taken
+lazy from periodic_tools.core.system.loop import Loop, Timer
+lazy from periodic_tools.core.system.threads import Clerk
+lazy from periodic_tools.sched.group import Group
+lazy from periodic_tools.sched.inputs import Input
+lazy from periodic_tools.sched.journals import OpenJournal
+lazy from periodic_tools.sched.tally import BatchTally
+lazy from periodic_tools.sched.turns import Turns
 
 _AHEAD = 0.1  # seconds of work that we take before we have slots for it
 _STALE = 0.5  # after this long without a start, we give that back

@@ -1,7 +1,5 @@
 """One call of pp_sched: set up, do what was asked, and leave nothing behind however it ends."""
 
-from __future__ import annotations
-
 import os
 
 from periodic_tools.core.errors import Failure, attempt
@@ -20,13 +18,13 @@ from periodic_tools.sched.tally import BatchTally, IdLists
 from periodic_tools.sched.turns import Turns
 from periodic_tools.sched.workers import Workers, is_function, locate
 from periodic_tools.sched.workshop import BatchWorkshop
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from periodic_tools.core.cli import Arguments
-    from periodic_tools.core.jobs.console import Printer
-    from periodic_tools.core.system.loop import Callback
-    from periodic_tools.sched.journals import OpenJournal
+lazy from periodic_tools.core.cli import Arguments
+lazy from periodic_tools.core.jobs.console import Printer
+lazy from periodic_tools.core.system.loop import Callback
+lazy from periodic_tools.sched.control import Control
+lazy from periodic_tools.sched.journals import OpenJournal
+lazy from periodic_tools.sched.queries import answer
+lazy from periodic_tools.sched.resume import JournalFeed
 
 _OUR_STREAMS = {"-": 1, "/dev/stdout": 1, "/dev/stderr": 2}  # to open these again would truncate them
 
@@ -37,8 +35,6 @@ def run(options: Arguments) -> int:
         workshop.send_messages_to(given(options, "--on-error"))
         settings = BatchSettings(options)
         if settings.dry_run or settings.lists_done or settings.forgets:
-            from periodic_tools.sched.queries import answer
-
             if settings.dry_run:
                 _launcher(workshop, settings)  # a command that cannot run is refused all the same
             answer(workshop, settings)
@@ -100,8 +96,6 @@ class BatchSession:
     def _open_journal(self) -> OpenJournal | None:
         if self._settings.journal is None:
             return None
-        from periodic_tools.sched.journals import OpenJournal
-
         journal = OpenJournal(self._settings.journal, self._settings)
         self._cleanups.append(journal.close)
         self._workshop.use_store(journal.store)
@@ -133,8 +127,6 @@ class BatchSession:
             self._cleanups.append(self._launcher.close)
         dispatcher = Dispatcher(workshop, settings, feed, tally, turns, self._launcher, self._program, self._on_done)
         if settings.fifo:
-            from periodic_tools.sched.control import Control
-
             control = Control(settings.fifo, workshop.loop, dispatcher.obey, workshop.warn)
             self._cleanups.append(control.remove if control.created else control.close)
         if not settings.raw:
@@ -148,8 +140,6 @@ class BatchSession:
     def _feed(self, journal: OpenJournal | None, tally: BatchTally, turns: Turns | None) -> Feed:
         if journal is None:
             return Feed(self._input, tally)
-        from periodic_tools.sched.resume import JournalFeed
-
         return JournalFeed(
             self._input,
             tally,

@@ -1,7 +1,5 @@
 """pp_sched's settings, from its options and the environment."""
 
-from __future__ import annotations
-
 import os
 import time
 
@@ -15,13 +13,12 @@ from periodic_tools.core.values import whole_number
 from periodic_tools.sched.columns import Columns, Combined, Csv, Separated
 from periodic_tools.sched.records import LINES, NULS, WORDS, parse_separator
 from periodic_tools.sched.template import Syntax, Template, columns_read_by
+lazy from periodic_tools.core.calendar.period import parse_frequency
+lazy from periodic_tools.core.cli import Arguments
+lazy from periodic_tools.core.system.spawn import Environment
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from periodic_tools.core.cli import Arguments
-    from periodic_tools.core.system.spawn import Environment
+type Origin = str | list[bytes]  # of a source: a file's name, or the words after :::
 
-    Origin = str | list[bytes]  # of a source: a file's name, or the words after :::
 
 _VARIABLES = {
     "COMMAND": "DO_JOB_CB",
@@ -264,8 +261,6 @@ def _csv_delimiter(pattern: str) -> str:
 
 def _present_period(text: str) -> str:
     """As a journal is told it."""
-    from periodic_tools.core.calendar.period import parse_frequency
-
     frequency = parse_frequency(text)
     return f"{frequency.name} {frequency.key(time.time())}"
 

@@ -9,8 +9,6 @@ command that succeeds. Three things then bound a batch:
               and the slots finish together. It stops shrinking where starts would cost more
 """
 
-from __future__ import annotations
-
 import os
 
 _AIM = 1.0

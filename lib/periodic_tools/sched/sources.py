@@ -1,17 +1,12 @@
 """Where records come from: a file or pipe, or the words after :::."""
 
-from __future__ import annotations
-
 import os
 import stat
 
 from periodic_tools.core.errors import Failure, attempt, cannot
 from periodic_tools.core.shortcuts import deque
 from periodic_tools.sched.records import Cutter
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from periodic_tools.core.system.loop import Loop
+lazy from periodic_tools.core.system.loop import Loop
 
 _READ_AHEAD = 1 << 20
 _CHUNK = 1 << 15

@@ -1,20 +1,16 @@
 """What became of each ID: counts, the report, and the lists for --on-finish."""
 
-from __future__ import annotations
-
 import os
+lazy from collections.abc import Iterator
+lazy from json import dumps
 
 from periodic_tools.core.errors import Failure, attempt, write_all
 from periodic_tools.core.jobs.result import EXPIRED, FAILED, OK, UNDISPATCHED, Result
 from periodic_tools.core.system import procfs
 from periodic_tools.sched.endings import OUTCOMES
 from periodic_tools.sched.records import LONGEST_RECORD
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Iterator
-
-    from periodic_tools.core.jobs.console import Printer
+lazy from periodic_tools.core.jobs.console import Printer
+lazy from periodic_tools.core.jobs.held import temporary_file
 
 _NAMED_FAILURES = 10
 _REPORT_LINE = 120  # bytes, roughly
@@ -25,8 +21,6 @@ class IdLists:
     """The IDs of each outcome, in temporary files."""
 
     def __init__(self, separator: bytes) -> None:
-        from periodic_tools.core.jobs.held import temporary_file
-
         with attempt("create", "a temporary file"):
             self._files = {outcome: temporary_file() for outcome in OUTCOMES}
         self._separator = separator
@@ -101,8 +95,6 @@ class BatchTally:
 
 def _report_lines(ids: list[bytes], result: Result) -> Iterator[bytes]:
     """A generator, so the work is done on the printer's thread."""
-    from json import dumps
-
     fields = {
         "outcome": result.outcome,
         "status": result.status,

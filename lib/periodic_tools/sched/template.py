@@ -7,17 +7,15 @@ Braces are also common in awk, regular expressions and shell. Where a word such 
 cannot be filled in, it is refused: to pass it on would send every job's work to one file.
 """
 
-from __future__ import annotations
-
 import os
 import re
+lazy from collections.abc import Callable
 
 from periodic_tools.core.errors import Failure
 from periodic_tools.sched.columns import Columns, Csv
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable
+type Piece = bytes | _Field | _Counter
+
 
 _BRACES = rb"\{([^{}]*)\}"
 _WORD_END = rb"[\s'\"]"
@@ -63,9 +61,6 @@ class _Counter:
 _NUMBER = _Counter()
 _SLOT = _Counter()
 _WHOLE_ID = _Field(None, None)
-
-if TYPE_CHECKING:
-    Piece = bytes | _Field | _Counter
 
 
 class Syntax:

@@ -4,14 +4,9 @@ Each job has a ticket, with the number of its first ID. The lowest ticket has th
 keeps it until its job has ended. A ticket may be taken ahead for an ID that cannot start yet.
 """
 
-from __future__ import annotations
-
 from periodic_tools.core.shortcuts import heappop, heappush
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from periodic_tools.core.jobs.relay import Relay
-    from periodic_tools.core.system.loop import Loop
+lazy from periodic_tools.core.jobs.relay import Relay
+lazy from periodic_tools.core.system.loop import Loop
 
 
 class Ticket:

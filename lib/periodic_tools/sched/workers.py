@@ -8,8 +8,6 @@ Any other descriptor that a slot's first job is to inherit goes to the worker in
 worker outlives each job, and no daemon that a job leaves behind gets the descriptor.
 """
 
-from __future__ import annotations
-
 import errno
 import os
 import sys
@@ -21,12 +19,9 @@ from periodic_tools.core.system.builds import memory_file
 from periodic_tools.core.system.spawn import find_bash, find_program, move_up, spawn
 from periodic_tools.core.system.tree import TAGS, Tree, open_tag_file
 from periodic_tools.sched.habits import check_program
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from periodic_tools.core.jobs.spec import JobSpec
-    from periodic_tools.core.system.spawn import Environment
-    from periodic_tools.core.system.supervisor import Child, OnExit, Supervisor
+lazy from periodic_tools.core.jobs.spec import JobSpec
+lazy from periodic_tools.core.system.spawn import Environment
+lazy from periodic_tools.core.system.supervisor import Child, OnExit, Supervisor
 
 SLOT = b"PP_JOB_SLOT"
 _KILLED = range(129, 193)  # a shell's statuses for death by a signal

@@ -3,10 +3,9 @@
 The first reason to stop sets the exit status. core/jobs/workshop.py says how long we then wait.
 """
 
-from __future__ import annotations
-
 import os
 import stat
+lazy from collections.abc import Callable
 
 from periodic_tools.core.errors import Failure
 from periodic_tools.core.jobs.capture import STDERR, STDOUT
@@ -17,13 +16,8 @@ from periodic_tools.core.shortcuts import signal
 from periodic_tools.core.system.loop import Loop, ignore
 from periodic_tools.sched.callbacks import UserCallback
 from periodic_tools.sched.endings import STOPPED_BY_SIGNAL, STOPPED_BY_USR1
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable
-
-    from periodic_tools.core.system.loop import Callback
-    from periodic_tools.core.system.spawn import Environment
+lazy from periodic_tools.core.system.loop import Callback
+lazy from periodic_tools.core.system.spawn import Environment
 
 # We die of INT, so that a calling shell stops its loop too.
 _SIGNAL_STATUSES: dict[int, int] = {signal.SIGUSR1: STOPPED_BY_USR1, signal.SIGINT: -signal.SIGINT}

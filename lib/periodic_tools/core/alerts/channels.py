@@ -6,20 +6,17 @@ A delivery is a process of its own, so that a server that hangs can be timed out
 daemon does not grow by an HTTP library. Secrets travel on stdin, never as arguments.
 """
 
-from __future__ import annotations
-
 import os
 import sys
+lazy import json  # it takes 7 ms, which a run without these alerts is spared
+lazy import subprocess
+lazy from collections.abc import Iterable
+lazy from importlib.machinery import PathFinder
 
 from periodic_tools.core.errors import Failure, printable
 from periodic_tools.core.jobs.spec import JobSpec, Rules
 from periodic_tools.core.names import HOST, digest
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Iterable
-
-    from periodic_tools.core.system.spawn import Environment
+lazy from periodic_tools.core.system.spawn import Environment
 
 LARGEST_MAIL = 512 << 10
 PING_BODY = 10_000
@@ -108,8 +105,6 @@ class _Notify(Channel):
     key = "notify"
 
     def check(self, recipients: str, called: str) -> None:
-        from importlib.machinery import PathFinder
-
         if not PathFinder.find_spec("apprise"):  # importing it would take half a second
             raise Failure(
                 f"{called} needs apprise; install periodic-tools with the extra [notify], or run: pip install apprise"
@@ -118,8 +113,6 @@ class _Notify(Channel):
             raise Failure(f"{called} must list apprise URLs, such as ntfys://ntfy.example/backups, with spaces between")
 
     def verify(self, recipients: str, called: str) -> None:
-        import subprocess
-
         answer = subprocess.run([*_DELIVER, "verify"], input=_json(recipients.split()), capture_output=True)
         if answer.stdout:
             raise Failure(f"{called}: {os.fsdecode(answer.stdout).strip()}")
@@ -147,8 +140,6 @@ def ping_job(url: str, status: int | None, run_id: str, output: bytes, environme
 
 
 def _json(value: object) -> bytes:
-    import json  # it takes 7 ms, which a run without these alerts is spared
-
     return json.dumps(value).encode()
 
 

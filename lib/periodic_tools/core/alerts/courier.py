@@ -5,10 +5,9 @@ so a monitor hears of a start before its end. Only a few may wait in a lane; the
 gives way. So a job that fails each second cannot pile up slow hooks.
 """
 
-from __future__ import annotations
-
 import os
 import time
+lazy from collections.abc import Callable, Sequence
 
 from periodic_tools.core.alerts.channels import Channel, ping_job
 from periodic_tools.core.calendar.duration import format_duration
@@ -21,24 +20,20 @@ from periodic_tools.core.system import procfs
 from periodic_tools.core.system.builds import memory_file
 from periodic_tools.core.system.loop import ignore
 from periodic_tools.core.system.spawn import move_up
+lazy from periodic_tools.core.alerts.channels import News
+lazy from periodic_tools.core.alerts.settings import AlertSettings
+lazy from periodic_tools.core.jobs.capture import Destination
+lazy from periodic_tools.core.jobs.pipes import Pipes
+lazy from periodic_tools.core.jobs.result import Result
+lazy from periodic_tools.core.jobs.runner import Run
+lazy from periodic_tools.core.jobs.spec import JobSpec
+lazy from periodic_tools.core.store.base import Store
+lazy from periodic_tools.core.system.spawn import Environment
+lazy from periodic_tools.core.system.supervisor import Supervisor
+lazy from periodic_tools.core.system.threads import Clerk
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable, Sequence
+type LaneName = tuple[str, str]  # the sender, and the kind of alert
 
-    from periodic_tools.core.alerts.channels import News
-    from periodic_tools.core.alerts.settings import AlertSettings
-    from periodic_tools.core.jobs.capture import Destination
-    from periodic_tools.core.jobs.pipes import Pipes
-    from periodic_tools.core.jobs.result import Result
-    from periodic_tools.core.jobs.runner import Run
-    from periodic_tools.core.jobs.spec import JobSpec
-    from periodic_tools.core.store.base import Store
-    from periodic_tools.core.system.spawn import Environment
-    from periodic_tools.core.system.supervisor import Supervisor
-    from periodic_tools.core.system.threads import Clerk
-
-    LaneName = tuple[str, str]  # the sender, and the kind of alert
 
 _MOST_WAITING = 8
 _DELIVERIES_AT_ONCE = 16

@@ -10,15 +10,18 @@ import os
 import signal
 import sys
 from urllib.parse import unquote_to_bytes, urlsplit
+lazy import socket
+lazy import ssl
+lazy from urllib.error import HTTPError
+lazy from urllib.request import Request, urlopen
+
+lazy import apprise
 
 _TIMEOUT = 5
 _LONGEST_VERIFY = 30
 
 
 def _ping() -> str:
-    from urllib.error import HTTPError
-    from urllib.request import Request, urlopen
-
     request = json.loads(sys.stdin.buffer.readline())
     url = urlsplit(request["url"])
     login, _, host = url.netloc.rpartition("@")
@@ -37,8 +40,6 @@ def _ping() -> str:
 
 
 def _notify() -> str:
-    import apprise
-
     request = json.load(sys.stdin)
     services = apprise.Apprise()
     if not services.add(request["url"]):
@@ -53,8 +54,6 @@ def _verify() -> str:
     signal.signal(signal.SIGALRM, signal.SIG_DFL)
     signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGALRM])
     signal.alarm(_LONGEST_VERIFY)
-    import apprise
-
     for number, url in enumerate(json.load(sys.stdin), 1):
         if not apprise.Apprise().add(url):
             return f"apprise does not understand URL {number}"
@@ -62,9 +61,6 @@ def _verify() -> str:
 
 
 def _describe(error: BaseException) -> str:
-    import socket
-    import ssl
-
     cause = getattr(error, "reason", error)
     if isinstance(cause, ssl.SSLError):
         return f"TLS failed ({cause.reason})"

@@ -1,7 +1,5 @@
 """Who is told, and when. Each of ALERT_KEYS is a job key of pp_cron, and a PERIODIC_ variable."""
 
-from __future__ import annotations
-
 from periodic_tools.core.alerts.channels import CHANNELS, Channel
 from periodic_tools.core.errors import Failure
 from periodic_tools.core.values import one_of

@@ -33,7 +33,7 @@ def parse_date(text: str, now: float, zone: tzinfo | None = None) -> float:
             raise ValueError
     except parser.UnknownTimezoneWarning:
         raise Failure(f"unknown zone in the date '{text}'; give an offset, such as +01:00") from None
-    except (ValueError, ArithmeticError):
+    except ValueError, ArithmeticError:
         raise Failure(
             f"cannot read the date '{text}'; write it as 2027-03-04, 2027-03-04T15:30 or '-2 hours'"
         ) from None

@@ -1,5 +1,7 @@
 """Durations as people write and read them: 90, 30s, 1h30m, 2d."""
 
+lazy import durationpy
+
 from periodic_tools.core.errors import Failure
 
 _LONGEST = 100 * 365 * 86400
@@ -32,8 +34,6 @@ def _read(word: str) -> float:
     unit = word[len(number) :]
     if unit in _UNITS and number.replace(".", "", 1).isdigit():  # most are this simple, and durationpy imports re
         return float(number) * _UNITS[unit]
-    import durationpy
-
     return durationpy.from_str(word).total_seconds()
 
 

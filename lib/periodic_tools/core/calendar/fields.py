@@ -3,8 +3,6 @@
 Fields are parsed and days are found through caches, so thousands of jobs share a few of each.
 """
 
-from __future__ import annotations
-
 from bisect import bisect_left
 from datetime import date, datetime, timedelta
 from functools import lru_cache

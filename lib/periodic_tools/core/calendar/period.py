@@ -9,6 +9,8 @@ import time
 
 from periodic_tools.core.calendar.frequency import Frequency as Frequency
 from periodic_tools.core.errors import Failure
+lazy from periodic_tools.core.calendar.windows import parse_windows
+lazy from periodic_tools.core.calendar.zones import check_tz_variable
 
 
 class _CalendarPeriod(Frequency):
@@ -58,13 +60,9 @@ _BY_INTERVAL = {"1h": "hour", "1d": "day", "1w": "week"}
 def parse_frequency(text: str) -> Frequency:
     """It also checks TZ, on which every key depends."""
     if zone := os.environ.get("TZ"):
-        from periodic_tools.core.calendar.zones import check_tz_variable
-
         check_tz_variable(zone)
     if name := frequency_named(text):
         return _BY_WORD[name]
-    from periodic_tools.core.calendar.windows import parse_windows
-
     windows = parse_windows(text)
     if windows is None:
         names = ", ".join(period.name for period in _CALENDAR_PERIODS)

@@ -8,6 +8,7 @@ from periodic_tools.core.calendar.duration import parse_duration
 from periodic_tools.core.calendar.fields import Fields, WallTimes, if_random, surprises
 from periodic_tools.core.calendar.zones import find_zone
 from periodic_tools.core.errors import Failure
+lazy from periodic_tools.core.calendar.dates import parse_date
 
 _WORDS = {
     "@yearly": "0 0 1 1 *",
@@ -177,7 +178,5 @@ def _parse_word(word: str, rest: list[str], zone: tzinfo | None, now: float) -> 
         if seconds:
             return Every(max(1, math.floor(seconds)), zone)  # whole seconds, as in robfig/cron
     if word == "@at" and rest:
-        from periodic_tools.core.calendar.dates import parse_date
-
         return Once(parse_date(" ".join(rest), now, zone), zone)
     return None

@@ -3,8 +3,6 @@
 Waking is only a hint. The caller reads the clock, at least once a second, and asks what is due.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from heapq import heapify, heappop, heappush
 

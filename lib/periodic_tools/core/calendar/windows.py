@@ -9,8 +9,6 @@ change as pp_cron does. A key is the period's start and the frequency's name:
 Either way the keys sort in time order. Wall-clock keys also stay the same when a laptop changes zone.
 """
 
-from __future__ import annotations
-
 import math
 from datetime import UTC, datetime, timedelta
 

@@ -1,14 +1,10 @@
 """Time zones by name. None stands for the local zone, as it does in datetime."""
 
-from __future__ import annotations
-
 import os
+lazy import zoneinfo
+lazy from datetime import UTC, tzinfo
 
 from periodic_tools.core.errors import Failure
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from datetime import tzinfo
 
 _found: dict[str, tzinfo | None] = {}
 
@@ -23,14 +19,10 @@ def _look_up(name: str) -> tzinfo | None:
     if name.upper() == "LOCAL":
         return None
     if name.upper() == "UTC":
-        from datetime import UTC
-
         return UTC
-    import zoneinfo
-
     try:
         return zoneinfo.ZoneInfo(name)
-    except (KeyError, ValueError, OSError):
+    except KeyError, ValueError, OSError:
         for known in zoneinfo.available_timezones():
             if known.lower() == name.lower() and known != name:
                 return zoneinfo.ZoneInfo(known)

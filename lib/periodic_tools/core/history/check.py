@@ -1,14 +1,10 @@
 """--check: one line and an exit status, as a Nagios plugin gives them."""
 
-from __future__ import annotations
+lazy from collections.abc import Callable
 
 from periodic_tools.core import errors
 from periodic_tools.core.cli import emit, emit_json
 from periodic_tools.core.errors import Failure, printable, without_passwords
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable
 
 ALL_WELL = 0
 CRITICAL = 2

@@ -13,9 +13,8 @@ A note that has grown is shortened. What is dropped is added up in a first line 
 that counters outlast a restart: successes, failures, skipped, timeouts, seconds, and the buckets.
 """
 
-from __future__ import annotations
-
 import os
+lazy from collections.abc import Iterator
 
 from periodic_tools.core.errors import printable
 from periodic_tools.core.jobs.result import (
@@ -31,13 +30,8 @@ from periodic_tools.core.jobs.result import (
     Judged,
 )
 from periodic_tools.core.names import HOST
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Iterator
-
-    from periodic_tools.core.jobs.result import Result
-    from periodic_tools.core.store.base import Store
+lazy from periodic_tools.core.jobs.result import Result
+lazy from periodic_tools.core.store.base import Store
 
 RUNNING = "running"
 MARKED = "marked"  # as done, by hand
@@ -140,7 +134,7 @@ def parse_entry(line: str) -> Entry | None:
         entry.last = int(last)
         entry.attempts = int(attempts)
         entry.next = int(next_time[:11]) if next_time else None
-    except (ValueError, KeyError):
+    except ValueError, KeyError:
         return None
     entry.host = host
     entry.reason = reason

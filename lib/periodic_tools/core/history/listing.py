@@ -1,11 +1,10 @@
 """--history: the runs of some jobs, as a table or as JSON, newest last."""
 
-from __future__ import annotations
-
 import os
 import time
 from heapq import merge
 from itertools import islice
+lazy from collections.abc import Callable, Iterable, Iterator
 
 from periodic_tools.core.calendar.duration import format_duration
 from periodic_tools.core.calendar.period import iso_time
@@ -15,14 +14,10 @@ from periodic_tools.core.history.entries import MARKED, RUNNING, as_dead
 from periodic_tools.core.jobs.result import ALARMING, LATER, OK
 from periodic_tools.core.terminal import format_table
 from periodic_tools.core.values import whole_number
+lazy from periodic_tools.core.history.entries import Entry, History
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable, Iterable, Iterator
+type NamedEntry = tuple[str, Entry]
 
-    from periodic_tools.core.history.entries import Entry, History
-
-    NamedEntry = tuple[str, Entry]
 
 _USUAL_ROWS = 1000
 COLOURS = {OK: "green", MARKED: "green", RUNNING: "yellow", LATER: "yellow"} | dict.fromkeys(ALARMING, "red")

@@ -12,22 +12,18 @@ While a destination is crowded we stop reading, which holds the job back. The jo
 stands still for that time.
 """
 
-from __future__ import annotations
-
 import fcntl
 import os
 import time
+lazy from collections.abc import Callable, Sequence
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable, Sequence
-
-    from periodic_tools.core.errors import Failure
-    from periodic_tools.core.jobs.outlet import OnWritten, Outlet
-    from periodic_tools.core.jobs.pipes import Pipes
-    from periodic_tools.core.jobs.result import Result
-    from periodic_tools.core.system.loop import Callback, Timer
-    from periodic_tools.core.system.tree import Tree
+lazy from periodic_tools.core.errors import Failure
+lazy from periodic_tools.core.jobs.outlet import OnWritten, Outlet
+lazy from periodic_tools.core.jobs.pipes import Pipes
+lazy from periodic_tools.core.jobs.result import Result
+lazy from periodic_tools.core.system.loop import Callback, Timer
+lazy from periodic_tools.core.system.members import has_unfinished_filter
+lazy from periodic_tools.core.system.tree import Tree
 
 STDOUT = 1
 STDERR = 2
@@ -237,8 +233,6 @@ class Capture:
             self._collected()
 
     def _linger(self, tree: Tree, give_up_at: float) -> None:
-        from periodic_tools.core.system.members import has_unfinished_filter
-
         held_back = any(pipe.held for pipe in self._open)
         try:
             waits = time.monotonic() < give_up_at and has_unfinished_filter(tree, held_back)

@@ -4,23 +4,17 @@ Each file has one outlet and one thread, however many descriptors lead to it. So
 mix under `2>&1`, and a message does not wait behind a stalled stdout that is another file.
 """
 
-from __future__ import annotations
-
 import fcntl
 import os
 import stat
+lazy from collections.abc import Callable, Iterable, Iterator
 
 from periodic_tools.core.errors import Failure, cannot, error_line, write_all
 from periodic_tools.core.jobs.capture import enlarge
 from periodic_tools.core.jobs.held import Spill
 from periodic_tools.core.jobs.outlet import Outlet
 from periodic_tools.core.terminal import CLEAR_LINE
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable, Iterable, Iterator
-
-    from periodic_tools.core.system.loop import Loop
+lazy from periodic_tools.core.system.loop import Loop
 
 BROKEN_PIPE = -13  # as a Failure's status: end quietly, by SIGPIPE
 _LARGEST_PIECE = 1 << 20

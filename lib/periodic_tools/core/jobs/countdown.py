@@ -1,15 +1,10 @@
 """The one timeout: a timer that stands still while its job cannot run."""
 
-from __future__ import annotations
-
 import time
 
 from periodic_tools.core.system.timekeeper import TIMEOUT
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from periodic_tools.core.system.loop import Callback, Timer
-    from periodic_tools.core.system.supervisor import Child, Supervisor
+lazy from periodic_tools.core.system.loop import Callback, Timer
+lazy from periodic_tools.core.system.supervisor import Child, Supervisor
 
 
 class Countdown:

@@ -1,15 +1,11 @@
 """Output that must wait its turn. A little stays in memory, and the rest in a temporary file."""
 
-from __future__ import annotations
-
 import os
+lazy import tempfile
+lazy from collections.abc import Iterator
+lazy from typing import IO
 
 from periodic_tools.core.errors import attempt, write_all
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Iterator
-    from typing import IO
 
 _BLOCK = 1 << 16
 _IN_MEMORY = 1 << 20  # for all the jobs that have ended
@@ -18,8 +14,6 @@ _READ_SIZE = 1 << 20
 
 
 def temporary_file() -> IO[bytes]:
-    import tempfile
-
     return tempfile.TemporaryFile(buffering=0)
 
 

@@ -1,17 +1,12 @@
 """How an attempt's process comes to be. This one starts a program; pp_sched has two that fork a shell."""
 
-from __future__ import annotations
-
 import os
 
 from periodic_tools.core.errors import write_all
 from periodic_tools.core.system.builds import memory_file
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from periodic_tools.core.jobs.spec import JobSpec
-    from periodic_tools.core.system.spawn import Environment
-    from periodic_tools.core.system.supervisor import Child, OnExit, Supervisor
+lazy from periodic_tools.core.jobs.spec import JobSpec
+lazy from periodic_tools.core.system.spawn import Environment
+lazy from periodic_tools.core.system.supervisor import Child, OnExit, Supervisor
 
 
 class Launcher:

@@ -5,22 +5,17 @@ slow reader loses nothing. An outlet that has patience, as the daemon's logs do,
 them back once a write has been stuck for that long. Its user then drops what overflows.
 """
 
-from __future__ import annotations
-
 import time
+lazy from collections.abc import Callable
 
 from periodic_tools.core.errors import Failure
 from periodic_tools.core.shortcuts import deque
 from periodic_tools.core.system.loop import NEVER
 from periodic_tools.core.system.threads import Clerk
+lazy from periodic_tools.core.system.loop import Callback, Loop
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable
+type OnWritten = Callable[[Failure | None], object]
 
-    from periodic_tools.core.system.loop import Callback, Loop
-
-    OnWritten = Callable[[Failure | None], object]
 
 _CROWDED = 1 << 20
 _OVERFLOWING = 8 << 20

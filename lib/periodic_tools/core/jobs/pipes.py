@@ -14,24 +14,18 @@ we tidy up, so an idle command and its heirs have few pipes but those of the run
 The work matters more than this care. For a while after a shortage, new pipes have no heir.
 """
 
-from __future__ import annotations
-
 import os
 import stat
 import sys
 import time
+lazy from collections.abc import Collection
 
 from periodic_tools.core.errors import Failure
 from periodic_tools.core.system.heir import Heir, run_module
 from periodic_tools.core.system.mailbox import MOST_POSTED, Mailbox, receive
 from periodic_tools.core.system.spawn import spawn
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Collection
-
-    from periodic_tools.core.system.loop import Callback, Timer
-    from periodic_tools.core.system.supervisor import Supervisor
+lazy from periodic_tools.core.system.loop import Callback, Timer
+lazy from periodic_tools.core.system.supervisor import Supervisor
 
 _MOST_SPARE = 8
 _DESCRIPTORS_PER_SPARE = 128  # of our limit, since jobs need them more
@@ -155,7 +149,7 @@ class Pipes:
     def _unless_short(self, step: Callback) -> None:
         try:
             step()
-        except (Failure, OSError):
+        except Failure, OSError:
             self._be_thrifty()
 
     def _be_thrifty(self) -> None:
@@ -194,7 +188,7 @@ def _leave_to_cat(reader: int, output: int | None) -> None:
         with open(os.devnull, "wb") as null:
             fds = {0: reader, 1: null.fileno() if output is None else output, 2: null.fileno()}
             spawn(["cat"] if output is None else _COPY_OR_DROP, {}, fds, session=True)
-    except (Failure, OSError):  # not even a cat can be had
+    except Failure, OSError:  # not even a cat can be had
         pass
     os.close(reader)
 

@@ -6,17 +6,12 @@ ends, or when its turn comes. A held stdout is the last attempt's alone. No byte
 unless there is a tag or a heading.
 """
 
-from __future__ import annotations
-
 from periodic_tools.core.errors import Failure
 from periodic_tools.core.jobs.capture import STDERR, STDOUT, Destination
 from periodic_tools.core.jobs.held import Held
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from periodic_tools.core.jobs.console import Console, Printer
-    from periodic_tools.core.jobs.outlet import OnWritten, Outlet
-    from periodic_tools.core.jobs.result import Result
+lazy from periodic_tools.core.jobs.console import Console, Printer
+lazy from periodic_tools.core.jobs.outlet import OnWritten, Outlet
+lazy from periodic_tools.core.jobs.result import Result
 
 
 class Relay(Destination):

@@ -2,10 +2,8 @@
 
 from periodic_tools.core.errors import TIMED_OUT
 from periodic_tools.core.system.signals import describe_exit, shell_status
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from periodic_tools.core.jobs.spec import Rules
+lazy from periodic_tools.core.calendar.duration import format_duration
+lazy from periodic_tools.core.jobs.spec import Rules
 
 OK = "ok"
 FAILED = "failed"
@@ -60,7 +58,7 @@ class Result(Judged):
             self.reason = str(reason)
 
 
-def judge_exit(code: int, rules: "Rules") -> Result:
+def judge_exit(code: int, rules: Rules) -> Result:
     """For a process that ended by itself."""
     status = shell_status(code)
     outcome = OK if code == 0 or status in rules.ok_status else LATER if status in rules.later_status else FAILED
@@ -70,6 +68,4 @@ def judge_exit(code: int, rules: "Rules") -> Result:
 
 
 def expiry(timeout: float) -> Result:
-    from periodic_tools.core.calendar.duration import format_duration
-
     return Result(EXPIRED, TIMED_OUT, f"timed out after {format_duration(timeout)}")

@@ -22,10 +22,9 @@ its success. All of this runs on the loop's thread. An owner or a destination ma
 once, or later on the loop. wrapper.py obeys the same table for a command in the foreground.
 """
 
-from __future__ import annotations
-
 import os
 import time
+lazy from collections.abc import Callable, Sequence
 
 from periodic_tools.core import errors
 from periodic_tools.core.errors import Failure
@@ -46,17 +45,12 @@ from periodic_tools.core.shortcuts import deque, heappop, heappush
 from periodic_tools.core.system.loop import ignore
 from periodic_tools.core.system.start_failures import Shortage, start_failure
 from periodic_tools.core.system.timekeeper import LAST_CHANCE
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable, Sequence
-
-    from periodic_tools.core.jobs.capture import Destination
-    from periodic_tools.core.jobs.outlet import OnWritten
-    from periodic_tools.core.jobs.pipes import Pipes
-    from periodic_tools.core.jobs.spec import JobSpec
-    from periodic_tools.core.system.loop import Timer
-    from periodic_tools.core.system.supervisor import Child, Supervisor
+lazy from periodic_tools.core.jobs.capture import Destination
+lazy from periodic_tools.core.jobs.outlet import OnWritten
+lazy from periodic_tools.core.jobs.pipes import Pipes
+lazy from periodic_tools.core.jobs.spec import JobSpec
+lazy from periodic_tools.core.system.loop import Timer
+lazy from periodic_tools.core.system.supervisor import Child, Supervisor
 
 WAITING = "waiting"
 CLAIMING = "claiming"

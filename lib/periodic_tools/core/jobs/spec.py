@@ -1,14 +1,13 @@
 """What a command says about a job: what to start, and the rules that it runs under."""
 
+lazy from collections.abc import Callable
+
 from periodic_tools.core.errors import Failure
 from periodic_tools.core.system.signals import GRACE
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable
-
-    from periodic_tools.core.system.placement import Placement
-    from periodic_tools.core.system.spawn import Argv, Environment
+lazy from periodic_tools.core.calendar.duration import parse_duration
+lazy from periodic_tools.core.system.placement import Placement
+lazy from periodic_tools.core.system.spawn import Argv, Environment
+lazy from periodic_tools.core.values import one_of, whole_number
 
 _LONGEST_BACKOFF = 3600
 ON_STOP_CHOICES = ("signal", "finish")
@@ -30,9 +29,6 @@ class Rules:
 
     def set(self, rule: str, text: str, called: str) -> None:
         """`called` is the option, key or variable that the text came from."""
-        from periodic_tools.core.calendar.duration import parse_duration
-        from periodic_tools.core.values import one_of, whole_number
-
         readers: dict[str, Callable[[str, str], object]] = {
             "timeout": parse_duration,
             "grace": parse_duration,
@@ -46,7 +42,7 @@ class Rules:
         if both := self.later_status & {0, *self.ok_status}:
             raise Failure(f"{called}: the status {min(both)} cannot mean both success and later")
 
-    def but(self, **changes: object) -> "Rules":
+    def but(self, **changes: object) -> Rules:
         """A copy with some rules changed."""
         changed = Rules()
         vars(changed).update(vars(self), **changes)
@@ -64,13 +60,13 @@ class JobSpec:
     def __init__(
         self,
         name: str,
-        argv: "Argv",
-        environment: "Environment",
+        argv: Argv,
+        environment: Environment,
         rules: Rules,
         *,
-        variables: "Environment | None" = None,
+        variables: Environment | None = None,
         program: str | None = None,
-        placement: "Placement | None" = None,
+        placement: Placement | None = None,
         stdin: bytes | None = None,
     ) -> None:
         self.name = name

@@ -1,7 +1,5 @@
 """A destination that keeps the ends of an attempt's output in memory, for alerts and history."""
 
-from __future__ import annotations
-
 from periodic_tools.core.jobs.capture import Destination
 
 

@@ -12,8 +12,6 @@ our locks, so it waits until no job is left.
 A command subclasses this to say what each event means for its own runners, messages and status.
 """
 
-from __future__ import annotations
-
 import time
 from abc import ABC, abstractmethod
 
@@ -22,11 +20,9 @@ from periodic_tools.core.jobs.console import Console
 from periodic_tools.core.system.signals import FATAL_SIGNALS, GRACE, GRACE_AFTER_LOSS, without_echo
 from periodic_tools.core.system.supervisor import Supervisor
 from periodic_tools.core.system.threads import Clerk
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from periodic_tools.core.store.base import Store
-    from periodic_tools.core.system.loop import Loop
+lazy from periodic_tools.core.store.base import Store
+lazy from periodic_tools.core.store.clerk import clerk_for
+lazy from periodic_tools.core.system.loop import Loop
 
 _STALL_CHECK = 0.1
 _STORE_PATIENCE = 2  # for the last records, once the jobs are gone
@@ -48,8 +44,6 @@ class Workshop(ABC):
         self.loop.on_signals(FATAL_SIGNALS, without_echo(self._hear_signal))
 
     def use_store(self, store: Store) -> None:
-        from periodic_tools.core.store.clerk import clerk_for
-
         def lost() -> None:
             self._store_lost(Failure(str(store.lost)), GRACE_AFTER_LOSS)
 

@@ -17,28 +17,27 @@ So when this returns, nothing is left of the work but a daemon that was started 
 
 import os
 import time
+lazy from collections.abc import Sequence
 
 from periodic_tools.core.errors import Failure
 from periodic_tools.core.shortcuts import signal
 from periodic_tools.core.system.signals import FATAL_SIGNALS, GRACE_AFTER_LOSS, STOP_REQUESTS, shell_status
 from periodic_tools.core.system.spawn import spawn
 from periodic_tools.core.system.tree import TAGS, Tree, open_tag_file
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Sequence
-
-    from periodic_tools.core.jobs.result import Result
-    from periodic_tools.core.jobs.spec import JobSpec
-    from periodic_tools.core.store.base import Store
-    from periodic_tools.core.system.timekeeper import Timekeeper
+lazy from periodic_tools.core.calendar.duration import format_duration
+lazy from periodic_tools.core.jobs.result import EXPIRED, OK, UNFINISHED, Result
+lazy from periodic_tools.core.jobs.spec import JobSpec
+lazy from periodic_tools.core.store.base import Store
+lazy from periodic_tools.core.system.killer import end_trees_now
+lazy from periodic_tools.core.system.members import find_members, signal_members
+lazy from periodic_tools.core.system.timekeeper import KILL, TIMEOUT, Timekeeper
 
 _SENT_BY_KERNEL = 0x80
 _FROM_KEYBOARD = (signal.SIGINT, signal.SIGQUIT)
 
 
 class Wrapper:
-    def __init__(self, spec: "JobSpec", store: "Store", lock_fds: "Sequence[int]") -> None:
+    def __init__(self, spec: JobSpec, store: Store, lock_fds: Sequence[int]) -> None:
         self._spec = spec
         self._store = store
         self._lock_fds = lock_fds
@@ -55,21 +54,19 @@ class Wrapper:
         self._store.on_loss(lambda: os.kill(os.getpid(), signal.SIGCHLD))
         self._spawn()
 
-    def wait(self) -> "Result":
+    def wait(self) -> Result:
         rules = self._spec.rules
         deadline = time.monotonic() + rules.timeout
         if rules.timeout:
             # Not sigtimedwait, which returns garbage if we are stopped past its time.
             signal.setitimer(signal.ITIMER_REAL, max(rules.timeout, 0.001))
-            from periodic_tools.core.system.timekeeper import TIMEOUT
-
             self._note_deadline(TIMEOUT, rules.timeout, rules.grace)
         result = self._wait_until(deadline)
         if self._timekeeper:
             self._timekeeper.close()
         return result
 
-    def _wait_until(self, deadline: float) -> "Result":
+    def _wait_until(self, deadline: float) -> Result:
         from periodic_tools.core.jobs.result import UNFINISHED, Result, expiry, judge_exit  # while the command starts
 
         rules = self._spec.rules
@@ -84,13 +81,9 @@ class Wrapper:
             return Result(UNFINISHED, shell_status(self._code or -self._stopped_by))
         return judge_exit(self._code, rules)
 
-    def exit_status(self, result: "Result") -> int:
+    def exit_status(self, result: Result) -> int:
         """For cli.run. If we ended the command for a reason of our own, that is a Failure."""
-        from periodic_tools.core.jobs.result import EXPIRED, OK, UNFINISHED
-
         if result.outcome == EXPIRED:
-            from periodic_tools.core.calendar.duration import format_duration
-
             limit = format_duration(self._spec.rules.timeout)
             raise Failure(f"ended {self._spec.name}: still running after {limit}", result.alarm_status)
         if result.outcome == UNFINISHED and result.reason:
@@ -145,28 +138,21 @@ class Wrapper:
             pass
 
     def _signal_tree(self, number: int) -> None:
-        from periodic_tools.core.system.members import find_members, signal_members
-
         find_members([self._tree])
         signal_members(self._tree, [number, signal.SIGCONT])
         self._tree.terminated |= number == signal.SIGTERM
 
-    def _cut_short(self, result: "Result") -> "Result":
+    def _cut_short(self, result: Result) -> Result:
         self._end_tree()
         # If we may not signal the command, the lock must still wait for it.
         os.waitpid(self._tree.pid, os.WNOHANG if self._store.lost else 0)
         return result
 
     def _end_tree(self) -> None:
-        from periodic_tools.core.system.killer import end_trees_now
-        from periodic_tools.core.system.timekeeper import KILL
-
         grace = GRACE_AFTER_LOSS if self._store.lost else self._spec.rules.grace
         self._note_deadline(KILL, grace)
         end_trees_now([self._tree], grace)
 
     def _note_deadline(self, kind: str, left: float, grace: float = 0) -> None:
-        from periodic_tools.core.system.timekeeper import Timekeeper
-
         self._timekeeper = self._timekeeper or Timekeeper()
         self._timekeeper.note(self._tree, kind, left, grace)

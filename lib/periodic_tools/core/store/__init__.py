@@ -3,6 +3,9 @@
 import os
 
 from periodic_tools.core.store.base import Store
+lazy from periodic_tools.core.store.local.store import FileStore
+lazy from periodic_tools.core.store.postgres.connecting import read_url
+lazy from periodic_tools.core.store.postgres.store import PostgresStore
 
 
 def store_url(option: str | None) -> str | None:
@@ -13,17 +16,11 @@ def store_url(option: str | None) -> str | None:
 
 def check_url(url: str) -> None:
     """Refuse a URL that could never work, without connecting."""
-    from periodic_tools.core.store.postgres.connecting import read_url
-
     read_url(url)
 
 
 def open_store(url: str | None, folder: str = "") -> Store:
     """Without a URL, names are paths, and relative ones are under `folder`."""
     if not url:
-        from periodic_tools.core.store.local.store import FileStore
-
         return FileStore(folder)
-    from periodic_tools.core.store.postgres.store import PostgresStore
-
     return PostgresStore(url)

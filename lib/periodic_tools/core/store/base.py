@@ -17,17 +17,13 @@ No command asks which store it has. tests/contract/test_store.py holds all store
 
 import time
 from abc import abstractmethod  # mypy enforces it; the class ABC would slow every start
+lazy from collections.abc import Callable, Sequence
 
 from periodic_tools.core.errors import Failure
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable, Sequence
-
-    from periodic_tools.core.store.holders import Holder
-    from periodic_tools.core.store.journal import Journal
-    from periodic_tools.core.store.part_names import PartNames, PartsConfig
-    from periodic_tools.core.store.progress import Claim, Progress
+lazy from periodic_tools.core.store.holders import Holder
+lazy from periodic_tools.core.store.journal import Journal
+lazy from periodic_tools.core.store.part_names import PartNames, PartsConfig
+lazy from periodic_tools.core.store.progress import Claim, Progress
 
 KEPT_KEYS = 30
 _SLOT_PAUSE = 0.02  # no store can wait for one of several locks
@@ -39,14 +35,14 @@ class UnfitStore(Failure):
 
 class Lock:
     # A job inherits these, so that the lock outlives a kill -9 of its holder while the job runs.
-    fds: "Sequence[int]" = ()
+    fds: Sequence[int] = ()
 
     @abstractmethod
     def release(self) -> None:
         """A second call does nothing."""
 
 
-def wait_for_slot(take: "Callable[[int], bool]", slots: int, deadline: float) -> bool:
+def wait_for_slot(take: Callable[[int], bool], slots: int, deadline: float) -> bool:
     """Try each of a lock's slots, again and again, until `take` gets one."""
     while not any(map(take, range(1, slots + 1))):
         if time.monotonic() >= deadline:
@@ -64,7 +60,7 @@ class Store:
         """Why our locks can no longer be trusted."""
         return None
 
-    def on_loss(self, callback: "Callable[[], object]") -> None:
+    def on_loss(self, callback: Callable[[], object]) -> None:
         """Have another thread call back when `lost` is set. Not every store can be lost."""
 
     def close(self) -> None:
@@ -97,7 +93,7 @@ class Store:
             lock.release()
 
     @abstractmethod
-    def holders(self, name: str) -> "list[Holder] | None":
+    def holders(self, name: str) -> list[Holder] | None:
         """None if the lock is free. An empty list if it is held from out of sight."""
 
     # Markers
@@ -126,35 +122,35 @@ class Store:
         """The name of the lock that the work behind this marker runs under."""
         return f"{name}.lock"
 
-    def prepare_mark(self, name: str, key: str) -> "PendingMark":
+    def prepare_mark(self, name: str, key: str) -> PendingMark:
         """Call it while the work runs: a store may do the slow half of mark_done ahead. It never fails."""
         return PendingMark(self, name, key)
 
     @abstractmethod
-    def part_names(self, config: "PartsConfig") -> "PartNames":
+    def part_names(self, config: PartsConfig) -> PartNames:
         """What periodic calls the markers, history and locks of this config's parts."""
 
     # Journals
 
     @abstractmethod
-    def journal(self, name: str, period: str, read_only: bool = False) -> "Journal":
+    def journal(self, name: str, period: str, read_only: bool = False) -> Journal:
         """`period` is empty, or a frequency's name, a space and its key."""
 
     # Progress
 
     @abstractmethod
-    def progress(self, jobs: list[str]) -> "list[Progress | None]": ...
+    def progress(self, jobs: list[str]) -> list[Progress | None]: ...
 
     @abstractmethod
-    def import_progress(self, job: str, progress: "Progress") -> None:
+    def import_progress(self, job: str, progress: Progress) -> None:
         """Take on what another store knows, where that is further than what we know."""
 
     @abstractmethod
-    def claim(self, claims: "list[Claim]") -> None:
+    def claim(self, claims: list[Claim]) -> None:
         """Set `won` and `earlier_runs` on each. It is safe to repeat after a Failure."""
 
     @abstractmethod
-    def settle(self, claim: "Claim", ending: str) -> None:
+    def settle(self, claim: Claim, ending: str) -> None:
         """Say what became of a claim that we won: progress.RAN, PASSED or CUT_SHORT."""
 
     # Notes. They are readable by their owner alone, unless `public`, and a power cut may lose the latest.

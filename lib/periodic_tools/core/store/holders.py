@@ -1,7 +1,5 @@
 """Who holds a lock."""
 
-from __future__ import annotations
-
 from periodic_tools.core.calendar.duration import format_duration
 
 _LONGEST_COMMAND = 200

@@ -5,16 +5,11 @@ and no later run can take it. All calls work on lists, so that their cost is pai
 many IDs, and one thread at a time makes them.
 """
 
-from __future__ import annotations
-
 import sys
 from abc import ABC, abstractmethod
+lazy from collections.abc import Iterator
 
 from periodic_tools.core.errors import Failure
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Iterator
 
 
 def other_kind(name: str, frequency: str) -> Failure:

@@ -1,7 +1,5 @@
 """The store of a pp_cron that was given nowhere to keep its state: notes and progress die with it."""
 
-from __future__ import annotations
-
 from periodic_tools.core.shortcuts import thread
 from periodic_tools.core.store.base import Lock
 from periodic_tools.core.store.holders import Holder

@@ -4,15 +4,13 @@ These suit a store that several hosts share. A folder counts as the config write
 may differ in where it lies. The file store has names of its own, made from paths.
 """
 
-from __future__ import annotations
-
 import os
+lazy from collections.abc import Sequence
 
 from periodic_tools.core.errors import Failure
 
 TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Sequence
+if TYPE_CHECKING:  # a Protocol would load typing
     from typing import Protocol
 
     class NamedFolder(Protocol):

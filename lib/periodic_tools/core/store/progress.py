@@ -6,8 +6,6 @@ are two exceptions. A catch_up run that was cut short may be won again. Progress
 over three hours in the future was written by a wrong clock, and is void.
 """
 
-from __future__ import annotations
-
 from periodic_tools.core.names import new_run_id
 
 RAN = "ran"  # to its end, well or badly. It counts for `repeat`

@@ -1,22 +1,17 @@
 """Other users: who they are, and doing something with their rights."""
 
-from __future__ import annotations
-
 import os
 import pwd
+lazy from collections.abc import Callable
 
 from periodic_tools.core.errors import Failure, attempt, write_all
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable
 
 
 class Account:
     def __init__(self, user: str) -> None:
         try:
             entry = pwd.getpwuid(int(user)) if user.isdecimal() else pwd.getpwnam(user)
-        except (KeyError, ValueError, OverflowError):
+        except KeyError, ValueError, OverflowError:
             raise Failure(f"there is no user '{user}'") from None
         if os.geteuid() not in (0, entry.pw_uid):
             raise Failure(f"only root can run a job as '{user}'")

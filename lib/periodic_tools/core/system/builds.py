@@ -7,11 +7,9 @@ A container's seccomp filter may also refuse the pidfd calls, whatever the build
 
 import errno
 import os
-
-from periodic_tools.core.shortcuts import signal
-
 lazy from collections.abc import Sequence
 
+from periodic_tools.core.shortcuts import signal
 lazy from periodic_tools.core.system import libc
 
 # New system calls have one number on every common architecture.
@@ -55,7 +53,7 @@ def signal_through(folder: int, number: int) -> bool:
 
 
 def quick_spawn(
-    program: str, argv: "Sequence[str | bytes]", environment: dict[bytes, bytes], fds: dict[int, int], session: bool
+    program: str, argv: Sequence[str | bytes], environment: dict[bytes, bytes], fds: dict[int, int], session: bool
 ) -> int | None:
     """posix_spawn. None if not even the C library can give the child a session."""
     global _spawner

@@ -5,18 +5,13 @@ Until then it is only a shell that reads a pipe, the lifeline, whose other end w
 So it costs little memory, and our death wakes it however that comes.
 """
 
-from __future__ import annotations
-
 import os
 import select
 import sys
+lazy from collections.abc import Sequence
 
 from periodic_tools.core.shortcuts import signal
 from periodic_tools.core.system.spawn import caller_environment, spawn
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Sequence
 
 _AWAIT_DEATH = 'TMOUT= command read -r line || "$@"'  # sh may be bash, which takes TMOUT and functions from our caller
 

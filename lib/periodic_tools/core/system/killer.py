@@ -5,8 +5,6 @@ the number of processes, so the next one waits as long as the quicker of the las
 hundreds of jobs that expire together share a few looks.
 """
 
-from __future__ import annotations
-
 import os
 import time
 
@@ -16,11 +14,9 @@ from periodic_tools.core.system import procfs
 from periodic_tools.core.system.builds import open_pidfd
 from periodic_tools.core.system.loop import NEVER, Loop, ignore
 from periodic_tools.core.system.signals import GRACE
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from periodic_tools.core.system.loop import Callback, Timer
-    from periodic_tools.core.system.tree import Tree
+lazy from periodic_tools.core.system.loop import Callback, Timer
+lazy from periodic_tools.core.system.members import signal_members
+lazy from periodic_tools.core.system.tree import Tree
 
 _PATIENCE = 5.0  # after KILL: a process stuck in the kernel must not hang us too
 _PAUSE = 0.02
@@ -153,8 +149,6 @@ def _reserve_descriptors() -> list[int]:
 
 def _press(tree: Tree, ending: _Ending, now: float) -> bool:
     """Send the signals that are due. Returns whether any member is left to wait for."""
-    from periodic_tools.core.system.members import signal_members
-
     numbers: list[int] = []
     if not tree.terminated:  # only once: a later process may be the job's own clean-up
         tree.terminated = True

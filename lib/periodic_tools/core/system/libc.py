@@ -6,7 +6,6 @@ A call keeps the GIL, as those of `os` do.
 
 import _ctypes
 import os
-
 lazy from collections.abc import Iterable, Sequence
 
 _SPAWN_SETSIGDEF = 0x04

@@ -7,19 +7,15 @@ A timer fires only after a look at everything else that began later than its tim
 were stopped or starved while a job ended in good time, we hear of its exit before its deadline.
 """
 
-from __future__ import annotations
-
 import os
 import select
 import time
+lazy from collections.abc import Callable
 
 from periodic_tools.core.shortcuts import deque, heapify, heappop, heappush, signal
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable
+type Callback = Callable[[], object]
 
-    Callback = Callable[[], object]
 
 NEVER = float("inf")
 _LONGEST_POLL = 3600

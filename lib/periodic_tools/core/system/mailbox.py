@@ -7,16 +7,11 @@ The kernel counts such descriptors by user. Once they exceed a program's own des
 that program can send none. So a mailbox takes only a few.
 """
 
-from __future__ import annotations
-
 import os
 import sys
+lazy from collections.abc import Collection
 
 from periodic_tools.core.shortcuts import socket
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Collection
 
 MOST_POSTED = 32
 _INT_SIZE = 4

@@ -9,8 +9,6 @@ Under hidepid, /proc hides a process that is not dumpable even from its own user
 reach the job's own process, as its parent, and the process group that it leads.
 """
 
-from __future__ import annotations
-
 import errno
 import os
 import select
@@ -137,7 +135,7 @@ def _find_hidden_child(shell: int) -> int:
 def _try_kill(pid: int, number: int) -> bool:
     try:
         os.kill(pid, number)
-    except (ProcessLookupError, PermissionError):
+    except ProcessLookupError, PermissionError:
         return False
     return True
 
@@ -158,7 +156,7 @@ def _signal_member(member: procfs.Process, numbers: list[int]) -> bool:
                 os.kill(member.pid, number)
         finally:
             os.close(folder)
-    except (FileNotFoundError, ProcessLookupError):
+    except FileNotFoundError, ProcessLookupError:
         pass
     except OSError as error:  # after a shortage, the next look tries again
         return error.errno not in (errno.EPERM, errno.EACCES, errno.EINVAL)

@@ -4,18 +4,12 @@ posix_spawn cannot set these, nor with an old C library a session. The subproces
 12 ms to import.
 """
 
-from __future__ import annotations
-
 import os
+lazy from collections.abc import Sequence
 
 from periodic_tools.core.errors import Failure, cannot
 from periodic_tools.core.system.start_failures import SHORTAGES
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Sequence
-
-    from periodic_tools.core.system.accounts import Account
+lazy from periodic_tools.core.system.accounts import Account
 
 _callers_fds: set[int] = set()
 

@@ -38,7 +38,7 @@ def read(path: str) -> bytes:
             return b"".join(iter(lambda: os.read(fd, 1 << 15), b""))
         finally:
             os.close(fd)
-    except (FileNotFoundError, ProcessLookupError, PermissionError):
+    except FileNotFoundError, ProcessLookupError, PermissionError:
         return b""
 
 

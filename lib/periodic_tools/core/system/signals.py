@@ -1,12 +1,10 @@
 """Which signals mean stop, and how long a job may take over it."""
 
 import time
+lazy from collections.abc import Callable
+lazy from signal import Signals
 
 from periodic_tools.core.shortcuts import signal
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable
 
 GRACE = 5.0  # seconds between TERM and KILL
 GRACE_AFTER_LOSS = 0.5  # of a database lock, which another host may be about to take
@@ -40,8 +38,6 @@ FATAL_SIGNALS = (
 
 
 def signal_name(number: int) -> str:
-    from signal import Signals
-
     return next((known.name for known in Signals if known == number), f"signal {number}")
 
 
@@ -54,7 +50,7 @@ def describe_exit(code: int) -> str:
     return f"exit status {code}" if code >= 0 else f"killed by {signal_name(-code)}"
 
 
-def without_echo(on_stop: "Callable[[int], object]") -> "Callable[[int], None]":
+def without_echo(on_stop: Callable[[int], object]) -> Callable[[int], None]:
     """timeout(1) and others signal us and then our process group. That is one request, not a second."""
     heard_at: dict[int, float] = {}
 

@@ -5,9 +5,8 @@ ended, when nothing of its tree is left. A child that dies of a signal has not c
 leaves behind, so its tree is ended too.
 """
 
-from __future__ import annotations
-
 import os
+lazy from collections.abc import Callable
 
 from periodic_tools.core.errors import Failure
 from periodic_tools.core.shortcuts import signal
@@ -18,16 +17,11 @@ from periodic_tools.core.system.signals import GRACE
 from periodic_tools.core.system.spawn import spawn
 from periodic_tools.core.system.timekeeper import KILL, Timekeeper
 from periodic_tools.core.system.tree import TAGS, Tree, open_tag_file
+lazy from periodic_tools.core.system.loop import Callback, Loop
+lazy from periodic_tools.core.system.placement import Placement
+lazy from periodic_tools.core.system.spawn import Argv, Environment
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable
-
-    from periodic_tools.core.system.loop import Callback, Loop
-    from periodic_tools.core.system.placement import Placement
-    from periodic_tools.core.system.spawn import Argv, Environment
-
-    OnExit = Callable[[int], object]  # gets the exit code, or -N for death by signal N
+type OnExit = Callable[[int], object]  # gets the exit code, or -N for death by signal N
 
 
 class Child:
@@ -131,7 +125,7 @@ class Supervisor:
         groups = [child.group for child in self.children if child.group and child.code is None]  # not yet reaped
         try:  # or a kill -9 would leave them stopped for ever
             heir = Heir(["kill", "-s", "CONT", "--", *(f"-{group}" for group in groups)])
-        except (Failure, OSError):
+        except Failure, OSError:
             heir = None
         _signal_groups(groups, signal.SIGSTOP)
         for hold in list(self.clock_holders):

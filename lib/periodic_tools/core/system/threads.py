@@ -1,19 +1,11 @@
 """Work that may block, done on a thread so that it delays no timer."""
 
-from __future__ import annotations
+lazy from collections.abc import Callable
 
 from periodic_tools.core import shortcuts
 from periodic_tools.core.errors import Failure, as_failure
 from periodic_tools.core.shortcuts import signal, thread
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable
-    from typing import TypeVar
-
-    from periodic_tools.core.system.loop import Callback, Loop
-
-    Answer = TypeVar("Answer")
+lazy from periodic_tools.core.system.loop import Callback, Loop
 
 _STACK = 1 << 20  # the default of 8 MiB counts against ulimit -v
 _IDLE_LIFE = 5
@@ -45,7 +37,7 @@ class Clerk:
         self._changing = thread.allocate_lock()
         self.unanswered = 0
 
-    def ask(
+    def ask[Answer](
         self, task: Callable[[], Answer], on_answer: Callable[[Answer], object], on_failure: Callable[[Failure], object]
     ) -> None:
         """Exactly one of the callbacks is called, on the loop. An inline clerk calls it before it returns."""

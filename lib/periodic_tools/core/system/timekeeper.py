@@ -8,8 +8,6 @@ and the grace. That time is 0 while the job's clock stands still.
 The work matters more than this care. If no heir can be had, we go on without one.
 """
 
-from __future__ import annotations
-
 import os
 import sys
 import time
@@ -39,7 +37,7 @@ class Timekeeper:
     def note(self, tree: Tree, kind: str, left: float, grace: float = 0, is_held: bool = False) -> None:
         try:
             self._ensure_heir()
-        except (Failure, OSError):  # the next note tries again
+        except Failure, OSError:  # the next note tries again
             pass
         if (tree, kind) not in self._lines:
             self._lines[tree, kind] = self._free_lines.pop() if self._free_lines else len(self._lines)

@@ -8,21 +8,17 @@ the jobs of a nested command.
 
 import os
 import time
+lazy from collections.abc import Callable, Sequence
 
 from periodic_tools.core.system.builds import memory_file
 from periodic_tools.core.system.spawn import move_up
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable, Sequence
-
-    from periodic_tools.core.system.procfs import Process
+lazy from periodic_tools.core.system.procfs import Process
 
 TICKS = os.sysconf("SC_CLK_TCK")
 TAGS = b"PP_JOB_TAGS"
 TAG_FILE = "pp-job "
 OWN_TAG = os.urandom(6).hex()  # every job's tag is this, a dot and a number
-witnesses: "list[Callable[[Tree], object]]" = []  # told of each job that starts
+witnesses: list[Callable[[Tree], object]] = []  # told of each job that starts
 
 
 class Tree:

@@ -26,9 +26,8 @@ A job holds neither FIFO. We watch for the end of its process, and learn its sta
 The runner keeps the slots and each job's timeout, as it does for pp_sched.
 """
 
-from __future__ import annotations
-
 import os
+lazy from collections.abc import Callable
 
 from periodic_tools.core.errors import TIMED_OUT, Failure, printable, write_all
 from periodic_tools.core.jobs.result import ABORTED, EXPIRED, FAILED, OK, UNDISPATCHED, UNFINISHED, Result
@@ -45,12 +44,9 @@ from periodic_tools.core.values import whole_number
 from periodic_tools.sched.clock import BatchClock
 from periodic_tools.sched.endings import IDLE_TIMEOUT, OUTCOMES, STOPPED_BY_SIGNAL, STOPPED_BY_USR1
 from periodic_tools.sched.shell.forks import Forks
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable
-
-    from periodic_tools.core.jobs.runner import Run
+lazy from periodic_tools.core.jobs.runner import Run
+lazy from periodic_tools.sched.control import Control
+lazy from periodic_tools.sched.tally import BatchTally
 
 _TO_SHELL = 1
 _IDS = 3
@@ -144,8 +140,6 @@ class Engine:
         self._shell_is_gone = False
         self._control = None
         if fifo:
-            from periodic_tools.sched.control import Control
-
             if not os.path.exists(fifo):
                 raise Failure(f"SCHED_FIFO {fifo} does not exist; create it with mkfifo")
             self._control = Control(fifo, self._loop, self._obey, self._complain)
@@ -343,8 +337,6 @@ class Engine:
         if not self._statuses and EXPIRED not in self._outcomes.values():
             self._send(b"summary:")
             return
-        from periodic_tools.sched.tally import BatchTally
-
         tally = BatchTally()
         for id, outcome in self._outcomes.items():
             tally.add([id], Result(outcome, self._statuses.get(id, TIMED_OUT)))

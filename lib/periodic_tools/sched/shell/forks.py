@@ -1,21 +1,15 @@
 """A launcher whose jobs the user's shell forks. They are not our children, and it decides when they are killed."""
 
-from __future__ import annotations
-
 import os
+lazy from collections.abc import Callable
 
 from periodic_tools.core.jobs.launcher import Launcher
 from periodic_tools.core.system.killer import ExitWatch
 from periodic_tools.core.system.supervisor import Child
 from periodic_tools.core.system.tree import OWN_TAG, TAGS, Tree, open_tag_file
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable
-
-    from periodic_tools.core.jobs.spec import JobSpec
-    from periodic_tools.core.system.spawn import Environment
-    from periodic_tools.core.system.supervisor import OnExit, Supervisor
+lazy from periodic_tools.core.jobs.spec import JobSpec
+lazy from periodic_tools.core.system.spawn import Environment
+lazy from periodic_tools.core.system.supervisor import OnExit, Supervisor
 
 _GRACE = 1.0  # short, since the shell waits for it and can do nothing else
 

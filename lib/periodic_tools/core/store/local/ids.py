@@ -1,13 +1,8 @@
 """Many IDs at once: as lines of a journal, and as a set that stays small."""
 
-from __future__ import annotations
-
 from itertools import groupby, islice
 from operator import lt
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Iterator
+lazy from collections.abc import Iterator
 
 _RUN = 1 << 18
 _MOST_LOOSE = 1_100_000
@@ -108,7 +103,7 @@ class Ascending:
 
 
 def _ascends(ids: list[bytes]) -> bool:
-    return all(map(lt, ids, islice(ids, 1, None)))
+    return all(map(lt, ids, islice(ids, 1, None), strict=False))
 
 
 def _all_have_length(text: bytes, count: int, length: int) -> bool:

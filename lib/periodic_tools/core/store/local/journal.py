@@ -10,12 +10,11 @@ byte instead, which stands for all IDs. These are fcntl(2) locks on the open fil
 but thousands fit in one file.
 """
 
-from __future__ import annotations
-
 import fcntl
 import os
 import struct
 from codecs import BOM_UTF8
+lazy from collections.abc import Iterator
 
 from periodic_tools.core.errors import BUSY, Failure, attempt, write_all
 from periodic_tools.core.files import open_file, real_path, replace_file
@@ -23,12 +22,9 @@ from periodic_tools.core.names import digest
 from periodic_tools.core.store.journal import Carrier, Journal, Taken, other_kind
 from periodic_tools.core.store.local.ids import Ascending, IdSet, decode_lines, encode_lines
 from periodic_tools.core.store.local.locks import acquire, open_lock
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Iterator
-
-    from periodic_tools.core.store.base import Lock
+lazy from periodic_tools.core.store.base import Lock
+lazy from periodic_tools.core.store.holders import describe
+lazy from periodic_tools.core.store.local.holders import file_holders
 
 _HEADER = b"pp_sched journal v1"
 _LONGEST_HEADER = 4096
@@ -235,9 +231,6 @@ def _lock_out_others(path: str) -> Lock:
     name = f"{real_path(path)}.lock"
     if lock := acquire(name):
         return lock
-    from periodic_tools.core.store.holders import describe
-    from periodic_tools.core.store.local.holders import file_holders
-
     raise Failure(f"{path} is in use by {describe(file_holders(name))}", BUSY)
 
 

@@ -18,6 +18,7 @@ from periodic_tools.core.errors import attempt
 from periodic_tools.core.places import OTHERS_WRITE, Place
 from periodic_tools.core.store.base import Lock, wait_for_slot
 from periodic_tools.core.system.spawn import move_up
+lazy from periodic_tools.core.shortcuts import signal
 
 _PROBE_PAUSES = (0.001, 0.004)  # they outlast the instant for which holders.py takes a lock
 _POLL_PAUSE = 0.02
@@ -179,7 +180,6 @@ def try_flock(fd: int, mode: int) -> bool:
 
 def _wait_for_flock(fd: int, mode: int, deadline: float) -> bool:
     """The kernel's wait has no time limit, so a signal ends it. Other threads get no signals, and poll."""
-    from periodic_tools.core.shortcuts import signal
 
     def give_up(number: int, frame: object) -> None:
         raise TimeoutError

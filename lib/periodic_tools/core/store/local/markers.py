@@ -11,6 +11,8 @@ import os
 from codecs import BOM_UTF8
 
 from periodic_tools.core.errors import cannot
+lazy from periodic_tools.core.files import real_path
+lazy from periodic_tools.core.names import digest
 
 SUFFIX = ",periodic_v1"
 LARGEST_KEYS_FILE = 8192
@@ -53,13 +55,9 @@ def all_keys(path: str, wanted: str | None = None) -> list[str]:
 
 def keys_file_of(path: str) -> str:
     if os.path.islink(path):
-        from periodic_tools.core.files import real_path
-
         path = real_path(path)
     folder, slash, name = path.rpartition("/")
     if len(os.fsencode(name)) > _LONGEST_NAME:
-        from periodic_tools.core.names import digest
-
         name = digest(name)
     return f"{folder}{slash}.{name}.keys"
 

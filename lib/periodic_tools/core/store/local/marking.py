@@ -18,6 +18,7 @@ from periodic_tools.core.store.local.markers import (
     read_file,
     read_keys_file,
 )
+lazy from periodic_tools.core.system.threads import start_thread
 
 _KEY_LETTERS = "0123456789Twq+-:"
 _MOST_HELD = 16
@@ -51,8 +52,6 @@ class ReplacedMarkers:
         _close_all(self._held)
 
     def _free_on_thread(self) -> None:
-        from periodic_tools.core.system.threads import start_thread
-
         held = self._held
         self._held = []
         try:
@@ -87,7 +86,7 @@ class WrittenMark(PendingMark):
                 self._replacement.commit()
                 if present_key(self._path) == self._key:
                     return
-        except (Failure, OSError):
+        except Failure, OSError:
             pass
         self.discard()
         super().commit()

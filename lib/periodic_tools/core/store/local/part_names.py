@@ -9,9 +9,8 @@ Links give one folder several paths, and so a part several spellings. The part u
 that is listed, and otherwise the first that is. The markers of all the others count too.
 """
 
-from __future__ import annotations
-
 import os
+lazy from collections.abc import Sequence
 
 from periodic_tools.core.errors import Failure, attempt
 from periodic_tools.core.files import append_record, make_folder, open_file, rename_file
@@ -19,12 +18,7 @@ from periodic_tools.core.names import digest
 from periodic_tools.core.places import keep_open
 from periodic_tools.core.store.local.locks import make_private, open_lock
 from periodic_tools.core.store.part_names import ROOT_LOCKFILE, PartNames
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Sequence
-
-    from periodic_tools.core.store.part_names import NamedFolder, NamedPart, PartsConfig
+lazy from periodic_tools.core.store.part_names import NamedFolder, NamedPart, PartsConfig
 
 
 class PathNames(PartNames):

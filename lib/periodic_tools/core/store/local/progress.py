@@ -5,8 +5,6 @@ repeats it. For a catch_up job both wait until its run is settled, so that a cra
 then, the claim is remembered here.
 """
 
-from __future__ import annotations
-
 import time
 from abc import ABC, abstractmethod
 

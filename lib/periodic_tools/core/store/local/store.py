@@ -4,20 +4,30 @@ import os
 
 from periodic_tools.core.errors import Failure, attempt
 from periodic_tools.core.store.base import PendingMark, Store
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from periodic_tools.core.store.base import Lock
-    from periodic_tools.core.store.holders import Holder
-    from periodic_tools.core.store.journal import Journal
-    from periodic_tools.core.store.local.marking import ReplacedMarkers
-    from periodic_tools.core.store.local.progress import LocalProgress
-    from periodic_tools.core.store.part_names import PartNames, PartsConfig
-    from periodic_tools.core.store.progress import Claim, Progress
+lazy from periodic_tools.core.files import real_path
+lazy from periodic_tools.core.store.base import Lock
+lazy from periodic_tools.core.store.holders import Holder
+lazy from periodic_tools.core.store.journal import Journal
+lazy from periodic_tools.core.store.local.holders import file_holders
+lazy from periodic_tools.core.store.local.journal import FileJournal
+lazy from periodic_tools.core.store.local.locks import acquire
+lazy from periodic_tools.core.store.local.markers import all_keys
+lazy from periodic_tools.core.store.local.marking import (
+    ReplacedMarkers,
+    WrittenMark,
+    check_markable,
+    forget_key,
+    write_marker,
+)
+lazy from periodic_tools.core.store.local.notes import add_note, note_paths, replace_note, shorten_note
+lazy from periodic_tools.core.store.local.part_names import PathNames
+lazy from periodic_tools.core.store.local.progress import FileProgress, LocalProgress
+lazy from periodic_tools.core.store.part_names import PartNames, PartsConfig
+lazy from periodic_tools.core.store.progress import Claim, Progress
 
 
 class FileStore(Store):
-    def __init__(self, folder: str = "", progress: "LocalProgress | None" = None) -> None:
+    def __init__(self, folder: str = "", progress: LocalProgress | None = None) -> None:
         """Without `progress`, that is kept in files too."""
         self._prefix = os.path.join(folder, "")
         self._named_by_user: set[str] = set()
@@ -30,30 +40,20 @@ class FileStore(Store):
 
     def lock(
         self, name: str, shared: bool = False, slots: int = 0, wait: float = 0, public: bool = False
-    ) -> "Lock | None":
-        from periodic_tools.core.store.local.locks import acquire
-
+    ) -> Lock | None:
         return acquire(self._path(name), shared, slots, wait, public or name in self._named_by_user)
 
-    def holders(self, name: str) -> "list[Holder] | None":
-        from periodic_tools.core.store.local.holders import file_holders
-
+    def holders(self, name: str) -> list[Holder] | None:
         return file_holders(self._path(name))
 
     def done_keys(self, names: list[str], wanted: list[str] | None = None) -> list[list[str]]:
-        from periodic_tools.core.store.local.markers import all_keys
-
         paths = map(self._path, names)
-        return list(map(all_keys, paths, wanted) if wanted else map(all_keys, paths))
+        return list(map(all_keys, paths, wanted, strict=True) if wanted else map(all_keys, paths))
 
     def mark_done(self, name: str, key: str) -> None:
-        from periodic_tools.core.store.local.marking import write_marker
-
         write_marker(self._path(name), key)
 
     def prepare_mark(self, name: str, key: str) -> PendingMark:
-        from periodic_tools.core.store.local.marking import ReplacedMarkers, WrittenMark
-
         self._replaced_markers = self._replaced_markers or ReplacedMarkers()
         try:
             return WrittenMark(self, name, key, self._path(name), self._replaced_markers)
@@ -61,78 +61,58 @@ class FileStore(Store):
             return PendingMark(self, name, key)
 
     def forget(self, name: str, key: str) -> None:
-        from periodic_tools.core.store.local.marking import forget_key
-
         forget_key(self._path(name), key)
 
     def check_markable(self, name: str) -> None:
-        from periodic_tools.core.store.local.marking import check_markable
-
         check_markable(self._path(name))
 
     def marker_lock(self, name: str) -> str:
         """The marker itself is replaced at each write, so it cannot carry the lock."""
-        from periodic_tools.core.files import real_path
-
         path = self._path(name)
         real = real_path(path)
         return f"{name if real == path else real}.lock"
 
-    def part_names(self, config: "PartsConfig") -> "PartNames":
-        from periodic_tools.core.store.local.part_names import PathNames
-
+    def part_names(self, config: PartsConfig) -> PartNames:
         if config.lockfile:  # PathNames.prepare looks after it
             self._named_by_user.add(config.lockfile)
         return PathNames(config)
 
-    def journal(self, name: str, period: str, read_only: bool = False) -> "Journal":
-        from periodic_tools.core.store.local.journal import FileJournal
-
+    def journal(self, name: str, period: str, read_only: bool = False) -> Journal:
         return FileJournal(self._path(name), period, read_only)
 
-    def progress(self, jobs: list[str]) -> "list[Progress | None]":
+    def progress(self, jobs: list[str]) -> list[Progress | None]:
         return list(map(self._progress().of, jobs))
 
-    def import_progress(self, job: str, progress: "Progress") -> None:
+    def import_progress(self, job: str, progress: Progress) -> None:
         self._progress().take_on(job, progress)
 
-    def claim(self, claims: "list[Claim]") -> None:
+    def claim(self, claims: list[Claim]) -> None:
         for claim in claims:
             self._progress().claim(claim)
 
-    def settle(self, claim: "Claim", ending: str) -> None:
+    def settle(self, claim: Claim, ending: str) -> None:
         self._progress().settle(claim, ending)
 
     def notes(self, names: list[str]) -> list[bytes]:
         return [_read_note(self._path(name)) for name in names]
 
     def note_names(self, folder: str) -> list[str]:
-        from periodic_tools.core.store.local.notes import note_paths
-
         return [f"{folder}/{name}" for name in note_paths(self._path(folder))]
 
     def add_note(self, name: str, text: bytes, public: bool = False) -> int:
-        from periodic_tools.core.store.local.notes import add_note
-
         return add_note(self._path(name), text, public)
 
     def replace_note(self, name: str, text: bytes) -> None:
-        from periodic_tools.core.store.local.notes import replace_note
-
         replace_note(self._path(name), text)
 
     def shorten_note(self, name: str, old: bytes, new: bytes) -> None:
-        from periodic_tools.core.store.local.notes import shorten_note
-
         shorten_note(self._path(name), old, new)
 
     def _path(self, name: str) -> str:
         return name if name.startswith("/") else self._prefix + name
 
-    def _progress(self) -> "LocalProgress":
+    def _progress(self) -> LocalProgress:
         if self._made_progress is None:
-            from periodic_tools.core.store.local.progress import FileProgress
-
             self._made_progress = FileProgress(self._prefix)
         return self._made_progress
 

@@ -1,7 +1,5 @@
 """Reaching the server: the URL, a connection, and a second one for questions about the first."""
 
-from __future__ import annotations
-
 import select
 import time
 from typing import Any
@@ -19,7 +17,7 @@ def read_url(url: str) -> Settings:
     """No message repeats the URL or libpq's opinion of it, since either may show a password."""
     try:
         settings = conninfo_to_dict(url)
-    except (psycopg.Error, UnicodeError):
+    except psycopg.Error, UnicodeError:
         settings = None
     # A bare @ or / in a password spills the rest of it into another field.
     spilled = any("@" in str((settings or {}).get(key, "")) for key in ("host", "port", "dbname"))

@@ -9,8 +9,6 @@ An ID has one lock for all periods, so that it never runs beside itself. Under -
 second one for the period, which is the only one that release 0.1 takes.
 """
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterator
 

@@ -12,8 +12,6 @@ Letting go runs the other way: the server first, and then `_ours`. So `_ours` al
 that the session holds or is asking for.
 """
 
-from __future__ import annotations
-
 import os
 import threading
 import time

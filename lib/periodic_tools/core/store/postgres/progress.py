@@ -8,8 +8,6 @@ A run of a job with `repeat` counts from the moment of its claim, until it is se
 Every claimant notes it, winner or not, since release 0.1 claims but does not count here.
 """
 
-from __future__ import annotations
-
 import time
 
 from periodic_tools.core.store.postgres.session import Session

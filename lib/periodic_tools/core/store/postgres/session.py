@@ -18,8 +18,6 @@ Threads: any may call `query`, in turns. One pings. One watches the clock and ne
 it starts another for each side connection and each cancellation.
 """
 
-from __future__ import annotations
-
 import os
 import select
 import socket

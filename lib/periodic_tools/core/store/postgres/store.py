@@ -1,7 +1,5 @@
 """The PostgreSQL store. Markers and notes are here; the rest has a module each."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Callable
 

@@ -15,8 +15,6 @@ A release ignores the kinds that it does not know. Locks and claims must agree w
 every release that has the same format, so the way that names become numbers and keys is fixed.
 """
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterable
 
