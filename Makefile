@@ -1,6 +1,7 @@
 PYTHON ?= python3
 BASE ?= HEAD
 BIN := $(CURDIR)/.venv/bin
+BASE_PYTHON ?= $(BIN)/python
 TOOLS := $(CURDIR)/.tools
 CONDA := $(TOOLS)/python3.15
 CONDA_PYTHON := $(if $(shell command -v micromamba),$(CONDA)/bin/python)
@@ -35,7 +36,7 @@ lint: .venv/tested
 	mandoc -T lint -W warning man/*
 
 # A plain installed copy, without pip or setuptools, whose start-up hooks would flatter the ratios.
-plain_copy = rm -rf build && $(BIN)/python -m venv --clear --without-pip $(1) && \
+plain_copy = rm -rf build && $(or $(3),$(BIN)/python) -m venv --clear --without-pip $(1) && \
 	$(BIN)/pip -q --python $(1)/bin/python install $(2)
 
 bench: .venv/installed $(TOOLS)/unpacked
@@ -47,7 +48,7 @@ compare: .venv/installed $(TOOLS)/unpacked
 	tests/tools/need.sh bench
 	rm -rf $(TOOLS)/base
 	git archive --prefix=base/ $(BASE) | tar -x -C $(TOOLS)
-	$(call plain_copy,.venv-old,'$(TOOLS)/base[postgres]')
+	$(call plain_copy,.venv-old,'$(TOOLS)/base[postgres]',$(BASE_PYTHON))
 	$(call plain_copy,.venv-new,'.[postgres]')
 	.venv-new/bin/python tests/bench/against_base.py .venv-new/bin .venv-old/bin $(ONLY)
 

@@ -109,6 +109,7 @@ def small():
     def quick(command, label="", before=None):
         timed(f"`{command}`{label}", command.split(), 700, before)
 
+    quick("python -c pass")
     quick("pp_lock L true")
     quick("pp_every write 20270102 k")
     quick("pp_every read day k")
