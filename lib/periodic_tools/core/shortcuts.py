@@ -2,8 +2,8 @@
 
 Start-up is most of a small command's cost. On top of an interpreter that starts in 7 ms,
 `signal` adds 2 ms, `collections` 1, and `threading`, `hashlib` and `socket` 3 each. These twins add
-almost nothing. But for libc.py, no other module imports a private name, and code that is off the
-timed paths uses the public modules.
+almost nothing. Only the modules that call the C library import another private name, and code that
+is off the timed paths uses the public modules.
 """
 
 TYPE_CHECKING = False

@@ -11,6 +11,7 @@ lazy from collections.abc import Sequence
 
 from periodic_tools.core.shortcuts import signal
 lazy from periodic_tools.core.system import libc
+lazy from periodic_tools.core.system.session_spawn import SessionSpawner
 
 # New system calls have one number on every common architecture.
 _PIDFD_SEND_SIGNAL = 424
@@ -18,7 +19,7 @@ _PIDFD_OPEN = 434
 _MFD_CLOEXEC = 1
 _IGNORED_BY_PYTHON = (signal.SIGPIPE, signal.SIGXFSZ)
 
-_spawner: libc.SessionSpawner | None = None  # once `os` has failed to start a session
+_spawner: SessionSpawner | None = None  # once `os` has failed to start a session
 
 
 def memory_file(name: str) -> int:
@@ -71,7 +72,7 @@ def quick_spawn(
         )
     except NotImplementedError:
         try:
-            _spawner = libc.SessionSpawner(_IGNORED_BY_PYTHON)
+            _spawner = SessionSpawner(_IGNORED_BY_PYTHON)
         except OSError:  # glibc before 2.26
             return None
         return _spawner.spawn(program, argv, environment, fds)

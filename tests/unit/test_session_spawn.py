@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from periodic_tools.core.system.libc import SessionSpawner
+from periodic_tools.core.system.session_spawn import SessionSpawner
 
 WORD = st.binary(max_size=20).map(lambda word: word.replace(b"\0", b""))
 
