@@ -9,18 +9,30 @@ lazy from periodic_tools.core.system.loop import Callback, Loop
 
 _STACK = 1 << 20  # the default of 8 MiB counts against ulimit -v
 _IDLE_LIFE = 5
+_LOOK_AGAIN = 0.01
+_NO_THREAD = "cannot start a thread: out of processes or memory"
 
 
 def start_thread(work: Callback) -> None:
     """The thread blocks every signal, so that they all reach the main one."""
+    starting = thread.allocate_lock()
+    starting.acquire()
+
+    def begin() -> None:
+        starting.release()
+        work()
+
     thread.stack_size(_STACK)
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
     try:
-        thread.start_new_thread(work, ())
+        handle = thread.start_joinable_thread(begin, daemon=True)
     except RuntimeError:
-        raise Failure("cannot start a thread: out of processes or memory") from None
+        raise Failure(_NO_THREAD) from None
     finally:
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+    while not starting.acquire(timeout=_LOOK_AGAIN):
+        if handle.is_done() and starting.locked():  # there was memory for its stack, but not for its first call
+            raise Failure(_NO_THREAD)
 
 
 class Clerk:
@@ -95,6 +107,11 @@ class Clerk:
                     if tasks.empty():
                         self._tasks = None
                         return
+            except Exception as error:  # such as MemoryError. If the thread died, the loop would wait for ever
+                self._post_error(error)
+
+    def _post_error(self, error: Exception) -> None:
+        self._loop.post(lambda: _raise(error))
 
 
 def _raise(error: Exception) -> None:
