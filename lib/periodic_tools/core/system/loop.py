@@ -139,6 +139,15 @@ class Loop:
 
     def _woken(self) -> None:
         os.read(self._wake_reader, 4096)
+        try:
+            self._hear_news()
+        except BaseException:  # the clean-up waits on this loop too, and no second signal will tell it the rest
+            if signal.SIGCHLD in self._handlers:
+                self._caught.add(signal.SIGCHLD)
+            self.post(ignore)
+            raise
+
+    def _hear_news(self) -> None:
         while self._caught:
             # A service manager signals us and our jobs together. We must hear "stop" before their exits.
             number = min(self._caught - {signal.SIGCHLD}, default=signal.SIGCHLD)
