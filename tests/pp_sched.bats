@@ -304,6 +304,15 @@ ids() { printf '%s\n' "$@" >ids; }
 	same "$output $(json 'd["outcome"], d["status"]' <report) $(pp_sched --resume j --done)" $'1\n2 (\'ok\', 24) a'
 }
 
+@test "under -k and --group, stdout is the last attempt's" {
+	for mode in -k --group; do
+		rm -f once
+		run -0 --separate-stderr pp_sched $mode --retries 1 --retry-delay 0.01 \
+			-c 'echo 1; [ -e once ] || { touch once; exit 1; }; echo 2' <<<a
+		same "$output" $'1\n2'
+	done
+}
+
 @test "under --halt, a job whose retry is called off still reaches --on-done" {
 	run -123 --separate-stderr pp_sched -j2 --halt --retries 1 --retry-delay 0.5 --on-done echo \
 		-c '[ $1 = a ] || sleep 0.2; false' ::: a b
