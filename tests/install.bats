@@ -45,6 +45,13 @@ works() {
 	refuses 1 "with the extra [postgres]" venv/bin/pp_lock --store postgresql://127.0.0.1:1/ L true
 }
 
+@test "an older Python is told which one is needed" {
+	/usr/bin/python3 -c 'import sys; sys.exit(not (3, 10) <= sys.version_info < (3, 15))' || skip "needs an older Python"
+	/usr/bin/python3 -m venv --without-pip venv
+	run -1 pip --python venv/bin/python install --no-deps "git+file://$CLONE"
+	has "$output" "not in '>=3.15'"
+}
+
 @test "pipx installs from a git URL" {
 	PIPX_HOME=$T/pipx PIPX_BIN_DIR=$T/local/bin PIPX_MAN_DIR=$T/local/share/man pipx install "git+file://$CLONE"
 	works "$T/local/bin"

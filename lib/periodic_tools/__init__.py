@@ -8,8 +8,8 @@ only if that has something to say, since even an empty one costs half as much as
 
 import os
 import sys
-lazy from collections.abc import Sequence
 
+# An installer parses this file for the version. With new syntax here, an older Python could not say what is needed.
 __version__ = "0.2.0"
 
 if sys.platform != "linux":  # before any import that would fail less clearly
@@ -17,6 +17,7 @@ if sys.platform != "linux":  # before any import that would fail less clearly
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Sequence
     from importlib.machinery import ModuleSpec, SourceFileLoader
 else:  # the same classes, without the 0.6 ms that importlib takes
     from _frozen_importlib import ModuleSpec
