@@ -4,11 +4,10 @@ import os
 import time
 
 from periodic_tools.core import cli
-from periodic_tools.core.calendar.period import frequency_named, iso_time, parse_frequency
+from periodic_tools.core.calendar.period import Frequency, frequency_named, iso_time, parse_frequency
 from periodic_tools.core.errors import BUSY, Failure
 from periodic_tools.core.store import open_store, store_url
 lazy from periodic_tools.core.calendar.dates import parse_date
-lazy from periodic_tools.core.calendar.period import Frequency
 lazy from periodic_tools.core.store.base import Store
 lazy from periodic_tools.core.store.holders import describe
 lazy from periodic_tools.core.usage import check_combinations, parse
@@ -148,6 +147,7 @@ def _run(call: _EveryCall, store: Store, key: str) -> int:
     name = call.name
     if is_done():
         return 0
+    # Loaded before we take the lock, so that others wait less.
     from periodic_tools.core.jobs.result import OK
     from periodic_tools.core.jobs.spec import JobSpec, Rules
     from periodic_tools.core.jobs.wrapper import Wrapper

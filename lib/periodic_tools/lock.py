@@ -106,6 +106,7 @@ def main(argv: list[str]) -> int:
 
 
 def _run(call: _LockCall, store_option: str | None, name: str, words: list[str]) -> int:
+    # Loaded before we take the lock, so that others wait less.
     from periodic_tools.core.jobs.wrapper import Wrapper
     from periodic_tools.core.system.spawn import caller_environment
 

@@ -7,9 +7,8 @@ lazy from docopt import Option
 
 from periodic_tools import __version__
 from periodic_tools.core import errors
-from periodic_tools.core.cli import emit
+from periodic_tools.core.cli import Arguments, emit
 from periodic_tools.core.errors import Failure
-lazy from periodic_tools.core.cli import Arguments
 
 # docopt takes quadratic time, and a wrapper's own words all come first.
 _PARSED_WORDS = 200

@@ -13,19 +13,17 @@ from functools import lru_cache
 from periodic_tools.core.calendar.schedule import Reboot
 from periodic_tools.core.errors import Failure
 from periodic_tools.core.files import make_folder
-from periodic_tools.core.history.entries import LARGEST_NOTE, RUNNING, shorten_history
+from periodic_tools.core.history.entries import LARGEST_NOTE, RUNNING, Entry, shorten_history
 from periodic_tools.core.names import HOST, digest
 from periodic_tools.core.places import keep_open
 from periodic_tools.core.store import check_url, open_store
 from periodic_tools.core.store.memory import MemoryStore
-from periodic_tools.core.system.loop import ignore
+from periodic_tools.core.system.loop import Loop, ignore
 from periodic_tools.cron import catalog
 from periodic_tools.cron.desk import Desk
 from periodic_tools.cron.runtime import runtime_folder
-lazy from periodic_tools.core.history.entries import Entry
 lazy from periodic_tools.core.jobs.outlet import OnWritten
 lazy from periodic_tools.core.store.base import Lock, Store
-lazy from periodic_tools.core.system.loop import Loop
 lazy from periodic_tools.cron.job import Job
 lazy from periodic_tools.cron.log import DaemonLog
 

@@ -23,13 +23,12 @@ from periodic_tools.core.errors import Failure
 from periodic_tools.core.jobs.runner import SHORTAGE_PATIENCE
 from periodic_tools.core.store.holders import describe
 from periodic_tools.core.store.local.spare_locks import EarlierSpareLocks, take_spare_lock
-from periodic_tools.core.system.loop import ignore
+from periodic_tools.core.system.loop import Loop, Timer, ignore
 from periodic_tools.core.system.start_failures import is_shortage
 from periodic_tools.core.system.threads import Clerk, start_thread
 lazy from periodic_tools.core.jobs.outlet import OnWritten
 lazy from periodic_tools.core.store.base import Lock, Store
 lazy from periodic_tools.core.store.progress import Claim
-lazy from periodic_tools.core.system.loop import Loop, Timer
 lazy from periodic_tools.cron.log import DaemonLog
 
 _RETRY = 1

@@ -4,9 +4,8 @@ lazy from collections.abc import Callable
 
 from periodic_tools.core.errors import BUSY, Failure
 from periodic_tools.core.jobs.capture import Destination
-from periodic_tools.core.jobs.result import OK
+from periodic_tools.core.jobs.result import OK, Result
 lazy from periodic_tools.core.jobs.outlet import Outlet
-lazy from periodic_tools.core.jobs.result import Result
 lazy from periodic_tools.cron.control import Caller
 
 

@@ -13,7 +13,7 @@ from periodic_tools.core.jobs.console import BROKEN_PIPE
 from periodic_tools.core.jobs.pipes import Pipes
 from periodic_tools.core.jobs.relay import Relay
 from periodic_tools.core.jobs.result import UNDISPATCHED, Result
-from periodic_tools.core.jobs.runner import Owner, Runner
+from periodic_tools.core.jobs.runner import Owner, Run, Runner
 from periodic_tools.core.jobs.workshop import Workshop
 from periodic_tools.core.store import store_url
 from periodic_tools.core.system.loop import Loop
@@ -25,7 +25,6 @@ from periodic_tools.cron.log import DaemonLog
 from periodic_tools.cron.specs import Specs
 lazy from periodic_tools.core.cli import Arguments
 lazy from periodic_tools.core.jobs.capture import Destination
-lazy from periodic_tools.core.jobs.runner import Run
 lazy from periodic_tools.core.store.base import Store
 lazy from periodic_tools.cron.job import Job
 

@@ -11,17 +11,16 @@ lazy from typing import Any
 from periodic_tools.core.calendar.period import iso_time
 from periodic_tools.core.calendar.timetable import LATEST_START
 from periodic_tools.core.errors import Failure
-from periodic_tools.core.history.entries import RUNNING, History
-from periodic_tools.core.history.listing import newest_runs, runs_of
+from periodic_tools.core.history.entries import RUNNING, Entry, History
+from periodic_tools.core.history.listing import NamedEntry, newest_runs, runs_of
 from periodic_tools.core.jobs.result import LATER, MISSED, OK, SKIPPED
 from periodic_tools.core.jobs.tail import last_lines
 from periodic_tools.core.store.holders import left_over
 from periodic_tools.cron import catalog
 lazy from periodic_tools.core.calendar.zones import find_zone
-lazy from periodic_tools.core.history.entries import Entry
-lazy from periodic_tools.core.history.listing import NamedEntry
 lazy from periodic_tools.core.store.base import Store
 
+# Calls a function with the store, on whichever thread may do so, and returns its answer.
 type Ask = Callable[[Callable[[Store], Any]], Any]
 
 

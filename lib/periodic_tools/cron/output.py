@@ -10,10 +10,9 @@ import time
 
 from periodic_tools.core.errors import Failure
 from periodic_tools.core.jobs.capture import STDERR, STDOUT, Destination
-from periodic_tools.core.jobs.outlet import Outlet
+from periodic_tools.core.jobs.outlet import OnWritten, Outlet
 from periodic_tools.core.shortcuts import deque
 from periodic_tools.cron.logfile import append_to_log, utc_time
-lazy from periodic_tools.core.jobs.outlet import OnWritten
 lazy from periodic_tools.core.jobs.result import Result
 lazy from periodic_tools.core.system.accounts import Account
 lazy from periodic_tools.core.system.loop import Loop

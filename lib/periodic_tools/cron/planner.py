@@ -14,8 +14,7 @@ lazy from collections.abc import Iterator
 
 from periodic_tools.core.calendar.schedule import Reboot
 from periodic_tools.core.calendar.timetable import LATEST_START, Appointment, Timetable, is_relative
-from periodic_tools.core.store.progress import Claim
-lazy from periodic_tools.core.store.progress import Progress
+from periodic_tools.core.store.progress import Claim, Progress
 lazy from periodic_tools.cron.catalog import ListedJob
 lazy from periodic_tools.cron.job import Job
 

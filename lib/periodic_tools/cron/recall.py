@@ -17,19 +17,16 @@ import time
 lazy from collections.abc import Callable, Sequence
 
 from periodic_tools.core.errors import Failure
-from periodic_tools.core.history.entries import RUNNING, History, as_dead
+from periodic_tools.core.history.entries import RUNNING, Entry, History, Totals, as_dead
 from periodic_tools.core.jobs.result import OK
 from periodic_tools.core.jobs.tail import Tail
 from periodic_tools.core.names import HOST, is_run_id, new_run_id
 from periodic_tools.core.store.holders import left_over
-from periodic_tools.core.store.progress import CUT_SHORT, Claim
+from periodic_tools.core.store.progress import CUT_SHORT, Claim, Progress
 from periodic_tools.cron import catalog
-from periodic_tools.cron.planner import zone_name
-lazy from periodic_tools.core.history.entries import Entry, Totals
+from periodic_tools.cron.planner import Planner, zone_name
 lazy from periodic_tools.core.store.base import Store
-lazy from periodic_tools.core.store.progress import Progress
 lazy from periodic_tools.cron.job import Job
-lazy from periodic_tools.cron.planner import Planner
 lazy from periodic_tools.cron.site import Site
 
 _RETRY = 1

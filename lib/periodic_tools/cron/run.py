@@ -28,9 +28,9 @@ lazy from collections.abc import Callable, Sequence
 from periodic_tools.core.calendar.duration import format_duration
 from periodic_tools.core.errors import BUSY, Failure
 from periodic_tools.core.history.entries import RUNNING, Entry
-from periodic_tools.core.jobs.capture import STDERR
+from periodic_tools.core.jobs.capture import STDERR, Destination
 from periodic_tools.core.jobs.result import LATER, MISSED, OK, SKIPPED, UNDISPATCHED, UNFINISHED, Result
-from periodic_tools.core.jobs.runner import Owner
+from periodic_tools.core.jobs.runner import Owner, Run
 from periodic_tools.core.jobs.tail import Tail, cut_middle, last_lines
 from periodic_tools.core.names import new_run_id
 from periodic_tools.core.store.progress import CUT_SHORT, PASSED, RAN
@@ -39,13 +39,10 @@ from periodic_tools.cron import catalog
 from periodic_tools.cron.desk import Request
 from periodic_tools.cron.followers import Followers
 from periodic_tools.cron.output import KEPT_OUTPUT, ToLog, ToLogFile
-from periodic_tools.cron.planner import await_moment
+from periodic_tools.cron.planner import Occasion, Planner, await_moment
 from periodic_tools.cron.specs import account_of
-lazy from periodic_tools.core.jobs.capture import Destination
 lazy from periodic_tools.core.jobs.outlet import OnWritten
-lazy from periodic_tools.core.jobs.runner import Run
 lazy from periodic_tools.cron.job import Job
-lazy from periodic_tools.cron.planner import Occasion, Planner
 lazy from periodic_tools.cron.site import Site
 lazy from periodic_tools.cron.spool import ToSpool
 

@@ -3,7 +3,7 @@
 from collections import defaultdict
 
 from periodic_tools.core.errors import Failure
-from periodic_tools.core.history.entries import Totals
+from periodic_tools.core.history.entries import Entry, Totals
 from periodic_tools.core.jobs.outlet import Outlet
 from periodic_tools.core.jobs.pipes import Pipes
 from periodic_tools.core.jobs.result import OK
@@ -13,7 +13,6 @@ from periodic_tools.cron import catalog
 from periodic_tools.cron.output import KEPT_OUTPUT, LOG_FILE_PATIENCE, ToLog
 lazy from periodic_tools.core.alerts.channels import PING_BODY, News, subject_line
 lazy from periodic_tools.core.alerts.courier import AlarmNote, Courier
-lazy from periodic_tools.core.history.entries import Entry
 lazy from periodic_tools.core.jobs.tail import Tail
 lazy from periodic_tools.core.system.loop import Loop
 lazy from periodic_tools.cron.books import Books

@@ -8,10 +8,9 @@ lazy from datetime import tzinfo
 from periodic_tools.core.calendar.schedule import Schedule
 from periodic_tools.core.jobs.spec import JobSpec, Rules
 from periodic_tools.core.system.placement import Placement
-from periodic_tools.core.system.spawn import caller_environment, without_store
+from periodic_tools.core.system.spawn import Environment, caller_environment, without_store
 from periodic_tools.core.system.tree import TAGS
 lazy from periodic_tools.core.system.accounts import Account
-lazy from periodic_tools.core.system.spawn import Environment
 lazy from periodic_tools.cron.job import Job
 
 _HOOK_RULES = Rules().but(timeout=300)

@@ -11,10 +11,9 @@ import time
 from periodic_tools.core.errors import Failure, attempt, write_all
 from periodic_tools.core.files import make_folder, open_file, remove_file, rename_file, replace_file
 from periodic_tools.core.jobs.capture import STDOUT, Destination
-from periodic_tools.core.jobs.result import LATER, OK
+from periodic_tools.core.jobs.result import LATER, OK, Result
 from periodic_tools.cron.logfile import utc_time
 lazy from periodic_tools.core.jobs.outlet import OnWritten, Outlet
-lazy from periodic_tools.core.jobs.result import Result
 lazy from periodic_tools.core.system.loop import Callback
 lazy from periodic_tools.cron.job import Job
 

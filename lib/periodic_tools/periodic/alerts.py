@@ -28,13 +28,12 @@ from periodic_tools.core.jobs.spec import JobSpec, Rules
 from periodic_tools.core.jobs.tail import cut_middle, last_lines
 from periodic_tools.core.names import digest, new_run_id
 from periodic_tools.core.store import open_store
-from periodic_tools.core.system.loop import ignore
+from periodic_tools.core.system.loop import Callback, ignore
 from periodic_tools.core.system.signals import shell_status
 from periodic_tools.core.system.spawn import find_bash
 from periodic_tools.periodic.output import IntoLog, LogPipes
 from periodic_tools.periodic.survey import ALARMING_STATES, survey
 lazy from periodic_tools.core.store.base import Store
-lazy from periodic_tools.core.system.loop import Callback
 lazy from periodic_tools.periodic.folders import Folder
 lazy from periodic_tools.periodic.parts import Part
 lazy from periodic_tools.periodic.plan import Plan

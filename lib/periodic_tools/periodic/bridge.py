@@ -13,11 +13,10 @@ from periodic_tools.core import errors
 from periodic_tools.core.errors import Failure, attempt
 from periodic_tools.core.system.builds import memory_file
 from periodic_tools.core.system.signals import FATAL_SIGNALS, describe_exit
-from periodic_tools.core.system.spawn import find_bash, move_up, parse_environment, spawn
+from periodic_tools.core.system.spawn import Environment, find_bash, move_up, parse_environment, spawn
 lazy from periodic_tools.core.system.killer import end_trees_now
 lazy from periodic_tools.core.system.loop import Loop
 lazy from periodic_tools.core.system.placement import Placement
-lazy from periodic_tools.core.system.spawn import Environment
 lazy from periodic_tools.core.system.tree import Tree
 
 _LARGEST_CONFIG = 1 << 20

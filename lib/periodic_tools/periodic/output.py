@@ -17,11 +17,10 @@ from periodic_tools.core.jobs.capture import STDERR, STDOUT, Destination
 from periodic_tools.core.jobs.pipes import Pipes, pass_on
 from periodic_tools.core.jobs.relay import Relay
 from periodic_tools.core.system.heir import run_module
-from periodic_tools.periodic.log import APPENDING, side_file
+from periodic_tools.periodic.log import APPENDING, TickLog, side_file
 lazy from periodic_tools.core.jobs.outlet import OnWritten
 lazy from periodic_tools.core.jobs.result import Result
 lazy from periodic_tools.core.system.supervisor import Supervisor
-lazy from periodic_tools.periodic.log import TickLog
 
 _BLOCK = 1 << 20
 

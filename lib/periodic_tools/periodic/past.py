@@ -6,15 +6,13 @@ lazy from collections.abc import Iterator
 
 from periodic_tools.core.cli import emit
 from periodic_tools.core.errors import Failure, attempt, printable, warn
-from periodic_tools.core.history.entries import RUNNING, History
+from periodic_tools.core.history.entries import RUNNING, Entry, History
 from periodic_tools.core.history.listing import runs_of, show_history
 from periodic_tools.core.names import HOST
 from periodic_tools.periodic.log import side_file
-from periodic_tools.periodic.plan import select
+from periodic_tools.periodic.plan import Plan, select
 from periodic_tools.periodic.survey import is_running
-lazy from periodic_tools.core.history.entries import Entry
 lazy from periodic_tools.periodic.parts import Part
-lazy from periodic_tools.periodic.plan import Plan
 
 _FOLLOW_PAUSE = 0.2
 _BLOCK = 1 << 20

@@ -5,12 +5,11 @@ import time
 
 from periodic_tools.core.errors import Failure, warn
 from periodic_tools.core.store.part_names import PartsConfig
-from periodic_tools.periodic.parts import Inventory
+from periodic_tools.periodic.parts import Inventory, Part
 lazy from periodic_tools.core.history.entries import MARKED, Entry, History, add_entry
 lazy from periodic_tools.core.jobs.result import OK
 lazy from periodic_tools.core.store.base import Store
 lazy from periodic_tools.periodic.folders import Folder
-lazy from periodic_tools.periodic.parts import Part
 lazy from periodic_tools.periodic.settings import PeriodicSettings
 
 

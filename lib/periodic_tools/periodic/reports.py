@@ -1,11 +1,10 @@
 """The calls of periodic that change nothing."""
 
-from periodic_tools.core.cli import emit, emit_json
+from periodic_tools.core.cli import Arguments, emit, emit_json
 from periodic_tools.core.errors import Failure, warn
 from periodic_tools.core.store import open_store
 from periodic_tools.core.system.spawn import find_program
 from periodic_tools.periodic.plan import Plan
-lazy from periodic_tools.core.cli import Arguments
 lazy from periodic_tools.core.history.listing import most_runs
 lazy from periodic_tools.periodic.past import list_runs, show_logs
 lazy from periodic_tools.periodic.settings import PeriodicSettings

@@ -14,12 +14,11 @@ from periodic_tools.core.system.limits import affordable_slots
 from periodic_tools.core.system.signals import shell_status
 from periodic_tools.core.terminal import short_time
 from periodic_tools.periodic.settings import STOPS_NOTHING, STOPS_RUN
-from periodic_tools.periodic.task import PartTask
+from periodic_tools.periodic.task import Bench, PartTask
 lazy from periodic_tools.core.errors import Failure
 lazy from periodic_tools.periodic.folders import Folder
 lazy from periodic_tools.periodic.parts import Part
 lazy from periodic_tools.periodic.tally import PartEnding
-lazy from periodic_tools.periodic.task import Bench
 
 _DESCRIPTORS_PER_PART = 7  # its lock, side file and pending marker, two pipes, and its share of spares and lifelines
 

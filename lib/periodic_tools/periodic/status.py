@@ -8,16 +8,14 @@ from periodic_tools.core.calendar.period import iso_time
 from periodic_tools.core.cli import emit, emit_json
 from periodic_tools.core.errors import printable
 from periodic_tools.core.history.check import report_check
-from periodic_tools.core.history.entries import RUNNING
+from periodic_tools.core.history.entries import RUNNING, Entry
 from periodic_tools.core.jobs.result import FAILED, LATER
 from periodic_tools.core.jobs.tail import last_lines
 from periodic_tools.core.names import HOST
 from periodic_tools.core.terminal import format_table, indent_output, paint, short_time
 from periodic_tools.periodic.parts import BROKEN_LINK, MISNAMED
-from periodic_tools.periodic.survey import ALARMING_STATES, BLOCKED, DISABLED, DONE, OVERDUE, survey
-lazy from periodic_tools.core.history.entries import Entry
+from periodic_tools.periodic.survey import ALARMING_STATES, BLOCKED, DISABLED, DONE, OVERDUE, PartStanding, survey
 lazy from periodic_tools.periodic.plan import Plan
-lazy from periodic_tools.periodic.survey import PartStanding
 
 _COLOURS = {DONE: "green", RUNNING: "yellow", LATER: "yellow", FAILED: "red", OVERDUE: "red", BLOCKED: "red"}
 _TAIL_LINES = 10

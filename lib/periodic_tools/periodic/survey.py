@@ -1,13 +1,11 @@
 """Where each part stands, from its markers, its history and its lock. It writes nothing."""
 
 from periodic_tools.core.errors import Failure
-from periodic_tools.core.history.entries import MARKED, RUNNING, STRIP_LENGTH, History, as_dead
+from periodic_tools.core.history.entries import MARKED, RUNNING, STRIP_LENGTH, Entry, History, as_dead
 from periodic_tools.core.jobs.result import FAILED, LATER, MISSED, OK, SKIPPED
 from periodic_tools.core.store.holders import left_over
-from periodic_tools.periodic.parts import NOT_EXECUTABLE
+from periodic_tools.periodic.parts import NOT_EXECUTABLE, Part
 from periodic_tools.periodic.settings import STOPS_FOLDER, STOPS_NOTHING
-lazy from periodic_tools.core.history.entries import Entry
-lazy from periodic_tools.periodic.parts import Part
 lazy from periodic_tools.periodic.plan import Plan
 
 # A part's state is one of these, or RUNNING, FAILED or LATER.

@@ -16,23 +16,21 @@ from periodic_tools.core.calendar.duration import format_duration
 from periodic_tools.core.errors import Failure
 from periodic_tools.core.history.entries import RUNNING, Entry
 from periodic_tools.core.jobs.result import EXPIRED, FAILED, LATER, OK, SKIPPED, UNDISPATCHED, Result
-from periodic_tools.core.jobs.runner import Owner, Runner
+from periodic_tools.core.jobs.runner import Owner, Run, Runner
 from periodic_tools.core.jobs.spec import JobSpec
 from periodic_tools.core.jobs.tail import Tail, last_lines
 from periodic_tools.core.system.loop import ignore
 from periodic_tools.periodic.output import IntoLog, IntoSideFile, LogPipes, RunPartsReport
 from periodic_tools.periodic.screen import LiveLine
 from periodic_tools.periodic.settings import STOPS_NOTHING
-from periodic_tools.periodic.tally import PartEnding
+from periodic_tools.periodic.tally import PartEnding, Tally
 lazy from periodic_tools.core.jobs.capture import Destination
 lazy from periodic_tools.core.jobs.outlet import OnWritten
-lazy from periodic_tools.core.jobs.runner import Run
 lazy from periodic_tools.core.store.base import Lock, PendingMark
 lazy from periodic_tools.core.store.holders import describe
 lazy from periodic_tools.periodic.alerts import PeriodicAlerts
 lazy from periodic_tools.periodic.parts import Part
 lazy from periodic_tools.periodic.plan import Plan
-lazy from periodic_tools.periodic.tally import Tally
 lazy from periodic_tools.periodic.workshop import PeriodicWorkshop
 
 _LONGEST_TAIL = 256 << 10

@@ -7,11 +7,10 @@ from periodic_tools.core.errors import Failure
 from periodic_tools.core.jobs.console import BROKEN_PIPE
 from periodic_tools.core.jobs.workshop import Workshop
 from periodic_tools.core.system.signals import GRACE, signal_name
-from periodic_tools.core.system.spawn import without_store
+from periodic_tools.core.system.spawn import Environment, without_store
 from periodic_tools.periodic.screen import Screen
 lazy from periodic_tools.core.store.base import Store
 lazy from periodic_tools.core.system.loop import Loop
-lazy from periodic_tools.core.system.spawn import Environment
 lazy from periodic_tools.periodic.log import TickLog
 lazy from periodic_tools.periodic.settings import PeriodicSettings
 

@@ -4,14 +4,13 @@ import os
 lazy from collections.abc import Callable, Sequence
 
 from periodic_tools.core.jobs.relay import Relay
-from periodic_tools.core.jobs.runner import Owner, Runner
+from periodic_tools.core.jobs.runner import Owner, Run, Runner
 from periodic_tools.core.jobs.spec import JobSpec, Rules
 from periodic_tools.sched.workers import Workers, is_function, locate
 lazy from periodic_tools.core.jobs.capture import Destination
 lazy from periodic_tools.core.jobs.console import Console
 lazy from periodic_tools.core.jobs.pipes import Pipes
 lazy from periodic_tools.core.jobs.result import Result
-lazy from periodic_tools.core.jobs.runner import Run
 lazy from periodic_tools.core.system.spawn import Environment
 lazy from periodic_tools.core.system.supervisor import Supervisor
 lazy from periodic_tools.sched.clock import BatchClock

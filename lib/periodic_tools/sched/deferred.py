@@ -6,9 +6,8 @@ Under --keep-order an ID may keep its place in the output meanwhile.
 """
 
 from periodic_tools.core.shortcuts import deque
-from periodic_tools.sched.group import Backlog
+from periodic_tools.sched.group import Backlog, Group
 lazy from periodic_tools.core.system.loop import Loop, Timer
-lazy from periodic_tools.sched.group import Group
 lazy from periodic_tools.sched.turns import Ticket, Turns
 
 _SHORTEST_WAIT = 0.02

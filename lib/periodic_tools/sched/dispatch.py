@@ -19,20 +19,18 @@ lazy from collections.abc import Callable, Sequence
 from periodic_tools.core.calendar.duration import format_duration, parse_duration
 from periodic_tools.core.jobs.relay import Relay
 from periodic_tools.core.jobs.result import EXPIRED, FAILED, OK, UNDISPATCHED, Result
-from periodic_tools.core.jobs.runner import CONCLUDING, Owner, Runner
+from periodic_tools.core.jobs.runner import CONCLUDING, Owner, Run, Runner
 from periodic_tools.core.jobs.spec import JobSpec
 from periodic_tools.core.system.limits import affordable_slots
 from periodic_tools.core.system.loop import NEVER
 from periodic_tools.sched.clock import BatchClock
-from periodic_tools.sched.commands import CommandMaker
+from periodic_tools.sched.commands import Command, CommandMaker
 from periodic_tools.sched.endings import IDLE_TIMEOUT
 from periodic_tools.sched.workers import SLOT
 lazy from periodic_tools.core.jobs.capture import Destination
 lazy from periodic_tools.core.jobs.launcher import Launcher
 lazy from periodic_tools.core.jobs.outlet import OnWritten
-lazy from periodic_tools.core.jobs.runner import Run
 lazy from periodic_tools.sched.callbacks import UserCallback
-lazy from periodic_tools.sched.commands import Command
 lazy from periodic_tools.sched.feed import Feed
 lazy from periodic_tools.sched.result_files import ResultFiles
 lazy from periodic_tools.sched.settings import BatchSettings

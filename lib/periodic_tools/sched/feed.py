@@ -3,9 +3,8 @@
 import sys
 lazy from collections.abc import Sequence
 
-from periodic_tools.sched.group import Backlog
+from periodic_tools.sched.group import Backlog, Group
 lazy from periodic_tools.core.jobs.outlet import OnWritten
-lazy from periodic_tools.sched.group import Group
 lazy from periodic_tools.sched.inputs import Input
 lazy from periodic_tools.sched.tally import BatchTally
 

@@ -8,11 +8,10 @@ lazy from collections.abc import Callable, Iterator
 from periodic_tools.core.calendar.duration import parse_duration
 from periodic_tools.core.errors import Failure
 from periodic_tools.sched.columns import Columns, Combined, Csv, Separated, escape, guess_delimiter
-from periodic_tools.sched.group import Group
+from periodic_tools.sched.group import Group, Params
 from periodic_tools.sched.records import LONGEST_RECORD, too_long
 from periodic_tools.sched.sources import Reader, Source
 lazy from periodic_tools.core.system.loop import Loop
-lazy from periodic_tools.sched.group import Params
 lazy from periodic_tools.sched.settings import BatchSettings
 
 _COMBINATIONS_AT_ONCE = 2048

@@ -6,11 +6,10 @@ lazy from collections.abc import Iterator
 from periodic_tools.sched.commands import CommandMaker
 from periodic_tools.sched.endings import JOB_FAILED
 from periodic_tools.sched.feed import Feed
-from periodic_tools.sched.inputs import open_input
+from periodic_tools.sched.inputs import Input, open_input
 from periodic_tools.sched.records import LINES
 from periodic_tools.sched.tally import BatchTally
 lazy from periodic_tools.sched.group import Group
-lazy from periodic_tools.sched.inputs import Input
 lazy from periodic_tools.sched.journals import OpenJournal
 lazy from periodic_tools.sched.settings import BatchSettings
 lazy from periodic_tools.sched.workshop import BatchWorkshop

@@ -2,11 +2,10 @@
 
 lazy from collections.abc import Callable
 
-from periodic_tools.core.system.loop import ignore
+from periodic_tools.core.system.loop import Loop, ignore
 from periodic_tools.core.system.threads import Clerk
 lazy from periodic_tools.core.errors import Failure
 lazy from periodic_tools.core.jobs.outlet import OnWritten
-lazy from periodic_tools.core.system.loop import Loop
 lazy from periodic_tools.sched.journals import OpenJournal
 
 _SYNC_DELAY = 0.02  # a record is safe from kill -9 at once, and from a power cut this much later

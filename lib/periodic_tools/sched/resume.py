@@ -18,17 +18,15 @@ import os
 lazy from collections.abc import Callable, Sequence
 
 from periodic_tools.core.jobs.result import FAILED, Result
-from periodic_tools.core.system.loop import ignore
+from periodic_tools.core.system.loop import Loop, Timer, ignore
 from periodic_tools.sched.deferred import Deferred
 from periodic_tools.sched.feed import Feed
-from periodic_tools.sched.group import Backlog
+from periodic_tools.sched.group import Backlog, Group
 from periodic_tools.sched.recorder import Recorder
 lazy from periodic_tools.core.errors import Failure
 lazy from periodic_tools.core.jobs.outlet import OnWritten
 lazy from periodic_tools.core.store.journal import Carrier, Taken
-lazy from periodic_tools.core.system.loop import Loop, Timer
 lazy from periodic_tools.core.system.threads import Clerk
-lazy from periodic_tools.sched.group import Group
 lazy from periodic_tools.sched.inputs import Input
 lazy from periodic_tools.sched.journals import OpenJournal
 lazy from periodic_tools.sched.tally import BatchTally

@@ -7,7 +7,7 @@ from periodic_tools.core.calendar.duration import parse_duration
 from periodic_tools.core.errors import Failure
 from periodic_tools.core.jobs.spec import RULE_KEYS, Rules
 from periodic_tools.core.system.limits import usable_cpus
-from periodic_tools.core.system.spawn import caller_environment, without_store
+from periodic_tools.core.system.spawn import Environment, caller_environment, without_store
 from periodic_tools.core.usage import check_combinations
 from periodic_tools.core.values import whole_number
 from periodic_tools.sched.columns import Columns, Combined, Csv, Separated
@@ -15,7 +15,6 @@ from periodic_tools.sched.records import LINES, NULS, WORDS, parse_separator
 from periodic_tools.sched.template import Syntax, Template, columns_read_by
 lazy from periodic_tools.core.calendar.period import parse_frequency
 lazy from periodic_tools.core.cli import Arguments
-lazy from periodic_tools.core.system.spawn import Environment
 
 type Origin = str | list[bytes]  # of a source: a file's name, or the words after :::
 

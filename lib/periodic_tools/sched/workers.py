@@ -16,11 +16,10 @@ from periodic_tools.core.errors import Failure
 from periodic_tools.core.jobs.launcher import Launcher
 from periodic_tools.core.system import procfs
 from periodic_tools.core.system.builds import memory_file
-from periodic_tools.core.system.spawn import find_bash, find_program, move_up, spawn
+from periodic_tools.core.system.spawn import Environment, find_bash, find_program, move_up, spawn
 from periodic_tools.core.system.tree import TAGS, Tree, open_tag_file
 from periodic_tools.sched.habits import check_program
 lazy from periodic_tools.core.jobs.spec import JobSpec
-lazy from periodic_tools.core.system.spawn import Environment
 lazy from periodic_tools.core.system.supervisor import Child, OnExit, Supervisor
 
 SLOT = b"PP_JOB_SLOT"

@@ -13,10 +13,9 @@ from periodic_tools.core.jobs.console import BROKEN_PIPE
 from periodic_tools.core.jobs.pipes import Pipes
 from periodic_tools.core.jobs.workshop import Workshop
 from periodic_tools.core.shortcuts import signal
-from periodic_tools.core.system.loop import Loop, ignore
+from periodic_tools.core.system.loop import Callback, Loop, ignore
 from periodic_tools.sched.callbacks import UserCallback
 from periodic_tools.sched.endings import STOPPED_BY_SIGNAL, STOPPED_BY_USR1
-lazy from periodic_tools.core.system.loop import Callback
 lazy from periodic_tools.core.system.spawn import Environment
 
 # We die of INT, so that a calling shell stops its loop too.

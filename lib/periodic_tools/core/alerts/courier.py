@@ -9,26 +9,22 @@ import os
 import time
 lazy from collections.abc import Callable, Sequence
 
-from periodic_tools.core.alerts.channels import Channel, ping_job
+from periodic_tools.core.alerts.channels import Channel, News, ping_job
 from periodic_tools.core.calendar.duration import format_duration
 from periodic_tools.core.errors import Failure, write_all
-from periodic_tools.core.jobs.result import EXPIRED, OK, UNDISPATCHED
-from periodic_tools.core.jobs.runner import Owner, Runner
+from periodic_tools.core.jobs.result import EXPIRED, OK, UNDISPATCHED, Result
+from periodic_tools.core.jobs.runner import Owner, Run, Runner
 from periodic_tools.core.jobs.tail import Tail
 from periodic_tools.core.shortcuts import deque
 from periodic_tools.core.system import procfs
 from periodic_tools.core.system.builds import memory_file
 from periodic_tools.core.system.loop import ignore
-from periodic_tools.core.system.spawn import move_up
-lazy from periodic_tools.core.alerts.channels import News
+from periodic_tools.core.system.spawn import Environment, move_up
 lazy from periodic_tools.core.alerts.settings import AlertSettings
 lazy from periodic_tools.core.jobs.capture import Destination
 lazy from periodic_tools.core.jobs.pipes import Pipes
-lazy from periodic_tools.core.jobs.result import Result
-lazy from periodic_tools.core.jobs.runner import Run
 lazy from periodic_tools.core.jobs.spec import JobSpec
 lazy from periodic_tools.core.store.base import Store
-lazy from periodic_tools.core.system.spawn import Environment
 lazy from periodic_tools.core.system.supervisor import Supervisor
 lazy from periodic_tools.core.system.threads import Clerk
 

@@ -28,9 +28,9 @@ from periodic_tools.core.jobs.result import (
     SKIPPED,
     UNFINISHED,
     Judged,
+    Result,
 )
 from periodic_tools.core.names import HOST
-lazy from periodic_tools.core.jobs.result import Result
 lazy from periodic_tools.core.store.base import Store
 
 RUNNING = "running"

@@ -10,11 +10,10 @@ from periodic_tools.core.calendar.duration import format_duration
 from periodic_tools.core.calendar.period import iso_time
 from periodic_tools.core.cli import emit, emit_json
 from periodic_tools.core.errors import warn
-from periodic_tools.core.history.entries import MARKED, RUNNING, as_dead
+from periodic_tools.core.history.entries import MARKED, RUNNING, Entry, History, as_dead
 from periodic_tools.core.jobs.result import ALARMING, LATER, OK
 from periodic_tools.core.terminal import format_table
 from periodic_tools.core.values import whole_number
-lazy from periodic_tools.core.history.entries import Entry, History
 
 type NamedEntry = tuple[str, Entry]
 

@@ -10,9 +10,8 @@ lazy from collections.abc import Callable
 
 from periodic_tools.core.errors import Failure
 from periodic_tools.core.shortcuts import deque
-from periodic_tools.core.system.loop import NEVER
+from periodic_tools.core.system.loop import NEVER, Callback, Loop
 from periodic_tools.core.system.threads import Clerk
-lazy from periodic_tools.core.system.loop import Callback, Loop
 
 type OnWritten = Callable[[Failure | None], object]
 

@@ -28,7 +28,7 @@ lazy from collections.abc import Callable, Sequence
 
 from periodic_tools.core import errors
 from periodic_tools.core.errors import Failure
-from periodic_tools.core.jobs.capture import Capture
+from periodic_tools.core.jobs.capture import Capture, Destination
 from periodic_tools.core.jobs.countdown import Countdown
 from periodic_tools.core.jobs.launcher import Launcher
 from periodic_tools.core.jobs.result import (
@@ -42,14 +42,12 @@ from periodic_tools.core.jobs.result import (
     judge_exit,
 )
 from periodic_tools.core.shortcuts import deque, heappop, heappush
-from periodic_tools.core.system.loop import ignore
+from periodic_tools.core.system.loop import Timer, ignore
 from periodic_tools.core.system.start_failures import Shortage, start_failure
 from periodic_tools.core.system.timekeeper import LAST_CHANCE
-lazy from periodic_tools.core.jobs.capture import Destination
 lazy from periodic_tools.core.jobs.outlet import OnWritten
 lazy from periodic_tools.core.jobs.pipes import Pipes
 lazy from periodic_tools.core.jobs.spec import JobSpec
-lazy from periodic_tools.core.system.loop import Timer
 lazy from periodic_tools.core.system.supervisor import Child, Supervisor
 
 WAITING = "waiting"

@@ -67,7 +67,7 @@ class Wrapper:
         return result
 
     def _wait_until(self, deadline: float) -> Result:
-        from periodic_tools.core.jobs.result import UNFINISHED, Result, expiry, judge_exit  # while the command starts
+        from periodic_tools.core.jobs.result import expiry, judge_exit  # while the command starts
 
         rules = self._spec.rules
         while not self._next_event():

@@ -64,7 +64,7 @@ class Guard:
 
 
 def _stand_guard(tag: str, since: int, patience: float) -> None:
-    from periodic_tools.core.system.killer import end_trees_now
+    from periodic_tools.core.system.killer import end_trees_now  # now, since there is no time to lose later
 
     for number in FATAL_SIGNALS:  # the holder may need time to end its jobs
         signal.signal(number, signal.SIG_IGN)

@@ -12,9 +12,8 @@ from periodic_tools.core.errors import warn
 from periodic_tools.core.shortcuts import signal
 from periodic_tools.core.system import procfs
 from periodic_tools.core.system.builds import open_pidfd
-from periodic_tools.core.system.loop import NEVER, Loop, ignore
+from periodic_tools.core.system.loop import NEVER, Callback, Loop, Timer, ignore
 from periodic_tools.core.system.signals import GRACE
-lazy from periodic_tools.core.system.loop import Callback, Timer
 lazy from periodic_tools.core.system.members import signal_members
 lazy from periodic_tools.core.system.tree import Tree
 
@@ -98,7 +97,7 @@ class Killer:
         self._timer = self._loop.after(max(seconds, self._rested_at - time.monotonic()), self._look)
 
     def _look(self) -> None:
-        from periodic_tools.core.system.members import find_members
+        from periodic_tools.core.system.members import find_members  # before we time the look
 
         if self._watch:
             self._watch.cancel()

@@ -12,14 +12,12 @@ from periodic_tools.core.errors import Failure
 from periodic_tools.core.shortcuts import signal
 from periodic_tools.core.system.heir import Heir
 from periodic_tools.core.system.killer import Killer
-from periodic_tools.core.system.loop import ignore
+from periodic_tools.core.system.loop import Callback, Loop, ignore
 from periodic_tools.core.system.signals import GRACE
-from periodic_tools.core.system.spawn import spawn
+from periodic_tools.core.system.spawn import Argv, Environment, spawn
 from periodic_tools.core.system.timekeeper import KILL, Timekeeper
 from periodic_tools.core.system.tree import TAGS, Tree, open_tag_file
-lazy from periodic_tools.core.system.loop import Callback, Loop
 lazy from periodic_tools.core.system.placement import Placement
-lazy from periodic_tools.core.system.spawn import Argv, Environment
 
 type OnExit = Callable[[int], object]  # gets the exit code, or -N for death by signal N
 

@@ -2,9 +2,9 @@
 
 lazy from collections.abc import Callable
 
-from periodic_tools.core import shortcuts
 from periodic_tools.core.errors import Failure, as_failure
 from periodic_tools.core.shortcuts import signal, thread
+lazy from periodic_tools.core.shortcuts import Empty, SimpleQueue
 lazy from periodic_tools.core.system.loop import Callback, Loop
 
 _STACK = 1 << 20  # the default of 8 MiB counts against ulimit -v
@@ -45,7 +45,7 @@ class Clerk:
     def __init__(self, loop: Loop, inline: bool = False) -> None:
         self._loop = loop
         self._inline = inline
-        self._tasks: shortcuts.SimpleQueue[Callback] | None = None  # None while there is no thread
+        self._tasks: SimpleQueue[Callback] | None = None  # None while there is no thread
         self._changing = thread.allocate_lock()
         self.unanswered = 0
 
@@ -89,20 +89,19 @@ class Clerk:
         self.unanswered -= 1
         reply()
 
-    def _start(self) -> shortcuts.SimpleQueue[Callback] | None:
-        tasks: shortcuts.SimpleQueue[Callback] = shortcuts.SimpleQueue()
+    def _start(self) -> SimpleQueue[Callback] | None:
+        tasks: SimpleQueue[Callback] = SimpleQueue()
         try:
             start_thread(lambda: self._work(tasks))
         except Failure:
             return None
         return tasks
 
-    def _work(self, tasks: shortcuts.SimpleQueue[Callback]) -> None:
-        no_task = shortcuts.Empty
+    def _work(self, tasks: SimpleQueue[Callback]) -> None:
         while True:
             try:
                 tasks.get(timeout=_IDLE_LIFE)()
-            except no_task:
+            except Empty:
                 with self._changing:
                     if tasks.empty():
                         self._tasks = None

@@ -31,7 +31,7 @@ lazy from collections.abc import Callable
 
 from periodic_tools.core.errors import TIMED_OUT, Failure, printable, write_all
 from periodic_tools.core.jobs.result import ABORTED, EXPIRED, FAILED, OK, UNDISPATCHED, UNFINISHED, Result
-from periodic_tools.core.jobs.runner import Owner, Runner
+from periodic_tools.core.jobs.runner import Owner, Run, Runner
 from periodic_tools.core.jobs.spec import JobSpec, Rules
 from periodic_tools.core.shortcuts import deque, signal
 from periodic_tools.core.system import procfs
@@ -44,7 +44,6 @@ from periodic_tools.core.values import whole_number
 from periodic_tools.sched.clock import BatchClock
 from periodic_tools.sched.endings import IDLE_TIMEOUT, OUTCOMES, STOPPED_BY_SIGNAL, STOPPED_BY_USR1
 from periodic_tools.sched.shell.forks import Forks
-lazy from periodic_tools.core.jobs.runner import Run
 lazy from periodic_tools.sched.control import Control
 lazy from periodic_tools.sched.tally import BatchTally
 

@@ -5,11 +5,10 @@ lazy from collections.abc import Callable
 
 from periodic_tools.core.jobs.launcher import Launcher
 from periodic_tools.core.system.killer import ExitWatch
-from periodic_tools.core.system.supervisor import Child
+from periodic_tools.core.system.supervisor import Child, OnExit, Supervisor
 from periodic_tools.core.system.tree import OWN_TAG, TAGS, Tree, open_tag_file
 lazy from periodic_tools.core.jobs.spec import JobSpec
 lazy from periodic_tools.core.system.spawn import Environment
-lazy from periodic_tools.core.system.supervisor import OnExit, Supervisor
 
 _GRACE = 1.0  # short, since the shell waits for it and can do nothing else
 

@@ -3,9 +3,8 @@
 import os
 
 from periodic_tools.core.errors import Failure, attempt
-from periodic_tools.core.store.base import PendingMark, Store
+from periodic_tools.core.store.base import Lock, PendingMark, Store
 lazy from periodic_tools.core.files import real_path
-lazy from periodic_tools.core.store.base import Lock
 lazy from periodic_tools.core.store.holders import Holder
 lazy from periodic_tools.core.store.journal import Journal
 lazy from periodic_tools.core.store.local.holders import file_holders
