@@ -155,11 +155,11 @@ need_namespaces() { unshare "$@" true 2>/dev/null || skip "needs unshare $*"; }
 as_user() { if ((EUID)); then "$@"; else unshare --map-user=1000 --map-group=1000 "$@"; fi; }
 
 # at DATE COMMAND...: with the wall clock starting there.
-at() { FAKETIME_DONT_FAKE_MONOTONIC=1 NO_FAKE_STAT=1 faketime "$@"; }
+at() { FAKETIME_DONT_FAKE_MONOTONIC=1 faketime "$@"; }
 
 # "${ON_OUR_CLOCK[@]}" COMMAND...: its wall clock follows set_clock. A test that must pass some moment sets the clock
 # once the command is up, since no head start is long enough on a busy machine.
-ON_OUR_CLOCK=(sh -c 'FAKETIME_DONT_FAKE_MONOTONIC=1 FAKETIME_NO_CACHE=1 FAKETIME_TIMESTAMP_FILE=$T/clock NO_FAKE_STAT=1 \
+ON_OUR_CLOCK=(sh -c 'FAKETIME_DONT_FAKE_MONOTONIC=1 FAKETIME_NO_CACHE=1 FAKETIME_TIMESTAMP_FILE=$T/clock \
 	exec faketime -m -f +0 env -u FAKETIME "$@"' sh)
 
 # set_clock DATE, or set_clock +SECONDS or -SECONDS from the true time.

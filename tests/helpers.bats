@@ -26,3 +26,8 @@ verdict() {
 		if grep -q '^teardown()' "$file"; then has "$(cat "$file")" common_teardown; fi
 	done
 }
+
+@test "a fake clock leaves files' times alone" {
+	touch file
+	same "$(faketime -f -3d date -r file +%s)" "$(date -r file +%s)"
+}

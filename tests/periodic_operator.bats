@@ -191,7 +191,7 @@ skip notes (its name does not count)"
 	part d/a.sh
 	part h/h.sh
 	touch -d '2027-01-01 12:00' d/a.sh
-	for when in '02 00:10' '02 03:00' '03 02:59'; do NO_FAKE_STAT=1 at "2027-01-$when" periodic conf; done
+	for when in '02 00:10' '02 03:00' '03 02:59'; do at "2027-01-$when" periodic conf; done
 	same "$(words ran)" "h a h h"
 	same "$(at '2027-01-03 02:59' periodic --status --json conf | json 'd["parts"][0]["next_due"]')" 2027-01-03T03:00:00+00:00
 	at '2027-01-04 00:10' periodic conf

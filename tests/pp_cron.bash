@@ -12,7 +12,7 @@ daemon() {
 # daemon_at DATE ARGUMENT...: with the wall clock starting there.
 daemon_at() {
 	rm -f log
-	start env FAKETIME_DONT_FAKE_MONOTONIC=1 NO_FAKE_STAT=1 faketime -m "$1" sh -c 'echo $$ >pid; exec pp_cron "$@"' sh "${@:2}" 2>log
+	start env FAKETIME_DONT_FAKE_MONOTONIC=1 faketime -m "$1" sh -c 'echo $$ >pid; exec pp_cron "$@"' sh "${@:2}" 2>log
 	eventually grep -qs 'started with' log
 }
 

@@ -125,6 +125,7 @@ load database
 	EOF
 	start pp_cron --store "$URL" tab 2>>log
 	start env FAKETIME_DONT_FAKE_MONOTONIC=1 faketime -m -f -3s pp_cron --store "$URL" tab 2>>log
+	eventually has_lines 2 everywhere # both are up
 	eventually has_lines 9 slots
 	same "$(sort slots even | uniq -d)$(awk '$1 % 2' even) $(wc -l <everywhere)" " 2"
 	[ ! -e overlap ]

@@ -48,7 +48,7 @@ def test_each_day_runs_the_parts_once_and_in_order():
     verdict = Verdict()
     for _ in range(scaled(40)):
         with Site() as site:
-            site.environment |= {"FAKETIME_DONT_FAKE_MONOTONIC": "1", "NO_FAKE_STAT": "1"}
+            site.environment |= {"FAKETIME_DONT_FAKE_MONOTONIC": "1"}
             site.write("conf", CONF)
             for name in PARTS:
                 site.write(f"parts/{name}", PART)
